@@ -1,0 +1,113 @@
+"""The standard pipeline: custom transformers, a `ColumnTransformer`, then a model."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
+from sktorch_tab.preprocessing._frames import as_pandas, read_frame
+
+
+def make_tabular_pipeline(
+    model: BaseEstimator,
+    *,
+    color: Sequence[str] = (),
+    lump: Sequence[str] = (),
+    log10: Sequence[str] = (),
+) -> Pipeline:
+    """Put `model` behind this package's transformers, in an ordinary `Pipeline`.
+
+    The steps are `frame`, which hands on any frame as pandas, `preprocess`, a
+    `ColumnTransformer`, and `model`. Columns are matched by name. A transformed column gets
+    its branch's name as a prefix, as in `log10__L`. The others keep their names and dtypes.
+
+    Parameters
+    ----------
+    model : estimator
+        The last step.
+    color : sequence of str, default=()
+        Columns for the branch `color`: a `ColorNormalizer` named `normalize`, then a
+        `RareLevelLumper` named `lump`.
+    lump : sequence of str, default=()
+        Columns for the branch `lump`, a `RareLevelLumper`.
+    log10 : sequence of str, default=()
+        Columns for the branch `log10`, a `Log10Scaler`.
+
+    Returns
+    -------
+    Pipeline
+
+    Examples
+    --------
+    >>> from sktorch_tab import TabularClassifier
+    >>> from sktorch_tab.datasets import make_stars
+    >>> X, y = make_stars(return_X_y=True, random_state=0)
+    >>> pipeline = make_tabular_pipeline(TabularClassifier(), color=["Color"], log10=["L", "R"])
+    >>> pipeline[:-1].fit_transform(X).columns.tolist()
+    ['color__Color', 'log10__L', 'log10__R', 'Temperature', 'A_M', 'Spectral_Class']
+    """
+    colors = Pipeline([("normalize", ColorNormalizer()), ("lump", RareLevelLumper())])
+    branches = [
+        (name, transformer, [columns] if isinstance(columns, str) else list(columns))
+        for name, transformer, columns in [
+            ("color", colors, color),
+            ("lump", RareLevelLumper(), lump),
+            ("log10", Log10Scaler(), log10),
+        ]
+        if len(columns)
+    ]
+    uses = Counter(column for *_, columns in branches for column in columns)
+    if repeated := [column for column, count in uses.items() if count > 1]:
+        raise ValueError(f"Name each column once among color, lump and log10. Repeated: {repeated}")
+    preprocess = ColumnTransformer(
+        branches, remainder="passthrough", verbose_feature_names_out=prefix_transformed
+    ).set_output(transform="pandas")
+    return Pipeline([("frame", PandasFrame()), ("preprocess", preprocess), ("model", model)])
+
+
+def prefix_transformed(branch: str, column: str) -> str:
+    """Name a column of the `ColumnTransformer`'s output."""
+    return column if branch == "remainder" else f"{branch}__{column}"
+
+
+class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+    """Hand on a frame of any library as pandas.
+
+    A `ColumnTransformer` refuses pyarrow tables, and turns polars times into floats.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Record the columns of `X`."""
+        read_frame(self, self._convert(X), reset=True)
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """Return `X` as a pandas frame."""
+        check_is_fitted(self)
+        return self._convert(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the column names seen in `fit`."""
+        check_is_fitted(self)
+        return self.feature_names_in_
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept a pipeline's setting. What this step hands to the next is always pandas."""
+        return self
+
+    @staticmethod
+    def _convert(X: Any) -> pd.DataFrame:
+        if not isinstance(X, pd.DataFrame) and not nw.dependencies.is_into_dataframe(X):
+            raise TypeError(
+                "This pipeline matches columns by name, so X must be a pandas, polars or "
+                f"pyarrow frame. Got {type(X).__name__}."
+            )
+        return as_pandas(X)

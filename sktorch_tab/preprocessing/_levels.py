@@ -1,0 +1,51 @@
+"""What counts as one level, and how to work on a column through its distinct values."""
+
+import unicodedata
+from collections.abc import Callable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+MISSING = ""
+
+
+def level_key(value: Any) -> str:
+    """Return the text that identifies a level, or `MISSING`.
+
+    >>> [level_key(value) for value in (7, 7.0, " 7", None, "New  York")]
+    ['7', '7', '7', '', 'New York']
+    """
+    if isinstance(value, str):
+        text = unicodedata.normalize("NFKC", value)
+        return " ".join(filter(None, text.split(" "))) if " " in text else text
+    if isinstance(value, bool | np.bool_):
+        return str(value)
+    if pd.isna(value) is True:
+        return MISSING
+    if isinstance(value, Real | Decimal):
+        number: Any = value
+        return str(int(number)) if abs(number) < np.inf and number % 1 == 0 else str(float(number))
+    return str(value)
+
+
+def distinct_values(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Return each row's position in a list of distinct values. Gaps point to a final `None`."""
+    try:
+        positions, values = pd.factorize(column.array)
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(
+            f"Column {column.name!r} holds lists, dicts or other containers. Each value in the "
+            "argument must be a string, a number, a boolean or a time."
+        ) from error
+    return positions, [*values.tolist(), None]
+
+
+def map_distinct(column: pd.Series, function: Callable[[Any], Any]) -> Any:
+    """Apply `function` once to each distinct value of `column`, leaving gaps as they are."""
+    positions, values = distinct_values(column)
+    mapped = [function(value) for value in values[:-1]]
+    is_text = all(isinstance(value, str | None) for value in mapped)
+    return pd.array(mapped, dtype="str" if is_text else object).take(positions, allow_fill=True)

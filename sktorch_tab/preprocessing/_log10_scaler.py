@@ -1,0 +1,91 @@
+"""Logarithms that cope with zeros and gaps."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sktorch_tab.preprocessing._frames import as_pandas, like_input, read_frame
+from sktorch_tab.preprocessing._numbers import read_numbers
+
+
+class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Take base-10 logarithms of columns that are not negative.
+
+    A zero maps to a floor, one decade below the smallest positive value seen in `fit`. Later
+    values under that smallest one are squeezed into this decade, so a zero stays below every
+    positive value and the inverse stays exact. Missing values stay missing.
+
+    Attributes
+    ----------
+    floor_ : ndarray of shape (n_features,)
+        What a zero maps to in each column.
+
+    Examples
+    --------
+    >>> scaler = Log10Scaler().fit([[10.0], [1000.0]])
+    >>> scaler.transform([[0.0], [10.0], [1000.0]]).ravel()
+    array([0., 1., 3.])
+    >>> scaler.inverse_transform([[0.0], [2.0]]).ravel()
+    array([  0., 100.])
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the floor of each column of `X`."""
+        floors = []
+        for _, column in read_frame(self, X, reset=True).items():
+            values = read_numbers(column)
+            smallest = _check_not_negative(values, column)
+            if not smallest > 0:
+                smallest = values[values > 0].min(initial=np.inf)
+            floors.append(np.log10(smallest) - 1 if smallest < np.inf else -1.0)
+        self.floor_ = np.array(floors)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return the logarithms of `X`."""
+        check_is_fitted(self, "floor_")
+        frame = read_frame(self, X, reset=False)
+        columns = []
+        for (_, column), floor in zip(frame.items(), self.floor_, strict=True):
+            values, knee = read_numbers(column), 10 ** (floor + 1)
+            smallest = _check_not_negative(values, column)
+            with np.errstate(divide="ignore"):
+                logs = np.log10(values)
+            if smallest < knee:
+                low = np.flatnonzero(values < knee)
+                logs[low] = floor + values[low] / knee
+            columns.append(logs)
+        return like_input(X, frame, columns)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the values whose logarithms are `X`. Anything under the floor gives zero."""
+        check_is_fitted(self, "floor_")
+        frame = as_pandas(X)
+        if frame.shape[1] != len(self.floor_):
+            raise ValueError(f"X has {frame.shape[1]} columns; expected {len(self.floor_)}.")
+        columns = []
+        for (_, column), floor in zip(frame.items(), self.floor_, strict=True):
+            logs = read_numbers(column)
+            squeezed = np.maximum(logs - floor, 0) * 10 ** (floor + 1)
+            columns.append(np.where(logs < floor + 1, squeezed, 10**logs))
+        return like_input(X, frame, columns)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.input_tags.allow_nan = True
+        return tags
+
+
+def _check_not_negative(values: np.ndarray, column: pd.Series) -> float:
+    """Return the smallest value, or NaN if all are missing."""
+    smallest = np.fmin.reduce(values)
+    if smallest < 0:
+        raise ValueError(
+            f"Negative values in data passed to Log10Scaler: column {column.name!r} holds "
+            f"{smallest:g}, which has no logarithm. Shift the column or leave it unscaled."
+        )
+    return smallest

@@ -1,0 +1,110 @@
+"""One shared level for all the rare ones."""
+
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from sktorch_tab.preprocessing._frames import like_input, read_frame
+from sktorch_tab.preprocessing._levels import MISSING, distinct_values, level_key, map_distinct
+
+DEFAULT_N_LEVELS = 5
+
+
+class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Keep the frequent levels of each column and merge the rest into one.
+
+    Levels not seen in `fit` are merged too. Missing values stay missing, and are not a level.
+    The output is text, so that whatever follows reads it as levels: 7 and 7.0 both give "7".
+
+    Parameters
+    ----------
+    n_levels : int or None, default=5
+        How many of the most frequent levels to keep. Levels tied at the cut all stay.
+    min_frequency : int or float, default=None
+        Keep the levels that occur at least this often, instead: a count, or a share of the
+        values that are present. An `n_levels` other than 5 or None beside it is an error.
+    other_level : str, default="other"
+        The level that replaces the rest.
+
+    Attributes
+    ----------
+    levels_ : list of list of str
+        The levels kept in each column, the most frequent first.
+
+    Examples
+    --------
+    >>> lumper = RareLevelLumper(n_levels=1).fit([["red"], ["red"], ["blue"]])
+    >>> lumper.transform([["red"], ["blue"], ["green"]]).ravel().tolist()
+    ['red', 'other', 'other']
+    """
+
+    def __init__(
+        self,
+        *,
+        n_levels: int | None = DEFAULT_N_LEVELS,
+        min_frequency: float | None = None,
+        other_level: str = "other",
+    ) -> None:
+        self.n_levels = n_levels
+        self.min_frequency = min_frequency
+        self.other_level = other_level
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Count the levels of each column of `X`."""
+        self._check_parameters()
+        frame = read_frame(self, X, reset=True)
+        self.levels_ = [self._frequent_levels(column) for _, column in frame.items()]
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return `X` with its rare and unseen levels replaced."""
+        check_is_fitted(self)
+        frame = read_frame(self, X, reset=False)
+        columns = [
+            map_distinct(column, partial(self._lump, kept=set(levels)))
+            for (_, column), levels in zip(frame.items(), self.levels_, strict=True)
+        ]
+        return like_input(X, frame, columns)
+
+    def _check_parameters(self) -> None:
+        if not isinstance(self.other_level, str) or level_key(self.other_level) == MISSING:
+            raise ValueError(f"other_level must be text that is not blank: {self.other_level!r}.")
+        if self.min_frequency is None:
+            check_scalar(self.n_levels, "n_levels", Integral, min_val=1)
+        elif self.n_levels not in (None, DEFAULT_N_LEVELS):
+            raise ValueError("Set n_levels or min_frequency, not both.")
+        else:
+            highest = None if isinstance(self.min_frequency, Integral) else 1
+            check_scalar(self.min_frequency, "min_frequency", Real, min_val=0, max_val=highest)
+
+    def _frequent_levels(self, column: pd.Series) -> list[str]:
+        positions, values = distinct_values(column)
+        # Shifted by one, so that the gaps at -1 are counted and then left out.
+        counts = pd.Series(np.bincount(positions + 1, minlength=len(values))[1:])
+        counts = counts.groupby(np.array([level_key(value) for value in values[:-1]], object)).sum()
+        counts = counts.drop(MISSING, errors="ignore").sort_values(ascending=False, kind="stable")
+        if self.min_frequency is None:
+            kept = counts.rank(method="min", ascending=False) <= self.n_levels
+        elif isinstance(self.min_frequency, Integral):
+            kept = counts >= self.min_frequency
+        else:
+            kept = counts / counts.sum() >= self.min_frequency
+        return counts.index[kept].tolist()
+
+    def _lump(self, value: Any, kept: set[str]) -> str | None:
+        key = level_key(value)
+        if key == MISSING:
+            return None
+        return key if key in kept else self.other_level
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = []  # The output is text.
+        return tags
