@@ -4,14 +4,13 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab.preprocessing._frames import like_input, read_frame
-from sktorch_tab.preprocessing._levels import MISSING, distinct_values, level_key, map_distinct
+from sktorch_tab.preprocessing._levels import MISSING, count_levels, distinct_values, level_key, map_distinct
 
 DEFAULT_N_LEVELS = 5
 
@@ -84,11 +83,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             check_scalar(self.min_frequency, "min_frequency", Real, min_val=0, max_val=highest)
 
     def _frequent_levels(self, column: pd.Series) -> list[str]:
-        positions, values = distinct_values(column)
-        # Shifted by one, so that the gaps at -1 are counted and then left out.
-        counts = pd.Series(np.bincount(positions + 1, minlength=len(values))[1:])
-        counts = counts.groupby(np.array([level_key(value) for value in values[:-1]], object)).sum()
-        counts = counts.drop(MISSING, errors="ignore").sort_values(ascending=False, kind="stable")
+        counts = count_levels(*distinct_values(column)).sort_values(ascending=False, kind="stable")
         if self.min_frequency is None:
             kept = counts.rank(method="min", ascending=False) <= self.n_levels
         elif isinstance(self.min_frequency, Integral):

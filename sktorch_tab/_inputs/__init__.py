@@ -1,0 +1,1 @@
+"""User data to arrays. Nothing here imports torch."""

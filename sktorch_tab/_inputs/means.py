@@ -1,0 +1,43 @@
+"""Target means that never see the row, or the fold, that they describe."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# A level's mean is shrunk as if it had this many more rows, all at the overall mean.
+SMOOTHING = 10.0
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """The targets that an encoder may learn from, and the folds that keep it honest."""
+
+    summaries: list[np.ndarray]
+    weights: np.ndarray | None
+    folds: np.ndarray
+
+    def means(self, keys: np.ndarray, n_keys: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return how far each key's mean target is from the overall mean.
+
+        The first result, of shape (summaries, keys), is for new rows. The second has each
+        training row's value, from the other folds alone.
+        """
+        n_folds = int(self.folds.max()) + 1
+        cells = keys * n_folds + self.folds
+        weights = None if self.weights is None else self.weights / self.weights.mean()
+
+        def totals(values: np.ndarray | None) -> np.ndarray:
+            """Return sums by key: without each fold in turn, and then over all rows."""
+            sums = np.bincount(cells, values, n_keys * n_folds).reshape(n_keys, n_folds)
+            whole = sums.sum(1, keepdims=True)
+            return np.hstack([whole - sums, whole])
+
+        counts, tables, crossed = totals(weights), [], []
+        for summary in self.summaries:
+            sums = totals(summary if weights is None else summary * weights)
+            # Each fold has its own overall mean; a shared one would betray the fold's labels.
+            overall = sums.sum(0) / np.maximum(counts.sum(0), 1e-12)
+            shifts = (sums - counts * overall) / (counts + SMOOTHING)
+            tables.append(shifts[:, -1])
+            crossed.append(shifts[keys, self.folds])
+        return np.array(tables), crossed

@@ -1,0 +1,75 @@
+"""How one series of numbers is brought to a network's scale."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+MAX_QUANTILE_ROWS = 100_000
+# Keeps every scaled value, and its square, finite in float32.
+MAX_SCALED = 1e15
+# Knots closer than this, in spreads, would make a ramp of rounding errors.
+_MIN_KNOT_GAP = 1e-5
+
+
+@dataclass
+class Scale:
+    """`(value - center) / spread`, kept between `low` and `high`. Gaps become `fill`."""
+
+    center: float = 0.0
+    spread: float = 1.0
+    low: float = -MAX_SCALED
+    high: float = MAX_SCALED
+    fill: float = 0.0
+    knots: list[float] = field(default_factory=list)
+
+    @classmethod
+    def learn(
+        cls, values: np.ndarray, weights: np.ndarray | None, encoding: str, n_bins: int
+    ) -> Self | None:
+        """Return the scale of `values`, or None if they do not vary."""
+        present = ~np.isnan(values)
+        if not present.all():
+            values, weights = values[present], None if weights is None else weights[present]
+        if not len(values) or (low := float(values.min())) == (high := float(values.max())):
+            return None
+        # Between 0 and 1, neither tiny nor huge values overflow when they are squared.
+        unit = (values - low) / (high - low)
+        share = float(np.average(unit, weights=weights))
+        mean = low + share * (high - low)
+        if encoding == "none":
+            return cls(fill=mean)
+        if encoding == "standard":
+            variance = float(np.average((unit - share) ** 2, weights=weights))
+            return cls(mean, variance**0.5 * (high - low))
+        if ((unit == 0) | (unit == 1)).all():
+            return cls(mean, high - low, -share, 1 - share)
+        if len(values) > MAX_QUANTILE_ROWS:
+            values = np.r_[low, high, np.random.default_rng(0).choice(values, MAX_QUANTILE_ROWS)]
+        return cls._robust(np.sort(values), n_bins)
+
+    @classmethod
+    def _robust(cls, ordered: np.ndarray, n_bins: int) -> Self:
+        lower, median, upper = _quantiles(ordered, 4)[1:4].tolist()
+        # Where most values are one and the same, the others give the spread.
+        spread = upper - lower or float(np.median(np.abs(ordered[ordered != median] - median)))
+        scale = cls(median, spread)
+        scale.low, scale.high = scale.apply(ordered[[0, -1]]).tolist()
+        if n_bins:
+            knots = scale.apply(_quantiles(ordered, n_bins))
+            apart = np.diff(knots, prepend=-np.inf) > _MIN_KNOT_GAP * (1 + np.abs(knots))
+            scale.knots = knots[apart].tolist()
+        return scale
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` scaled, with no gaps."""
+        scaled = values - self.center
+        np.maximum(scaled, self.low * self.spread, out=scaled)
+        np.minimum(scaled, self.high * self.spread, out=scaled)
+        scaled /= self.spread
+        scaled[np.isnan(scaled)] = self.fill
+        return scaled
+
+
+def _quantiles(ordered: np.ndarray, n_bins: int) -> np.ndarray:
+    return ordered[np.linspace(0, len(ordered) - 1, n_bins + 1).round().astype(int)]

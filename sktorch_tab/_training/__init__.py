@@ -1,0 +1,1 @@
+"""The one training path, and the only place that imports skorch."""

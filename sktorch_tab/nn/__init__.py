@@ -1,0 +1,5 @@
+"""The networks, as ordinary torch modules. They also train in a stock skorch net."""
+
+from sktorch_tab.nn._embedding_mlp import EmbeddingMLP
+
+__all__ = ["EmbeddingMLP"]

@@ -1,0 +1,126 @@
+"""Layers for several networks, the members, that run as one.
+
+Activations have shape (members, features, rows). With the rows last, a layer whose input
+all members share is a single matrix product.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sktorch_tab.nn._dropout import Dropout
+
+ALL = slice(None)
+MAX_WEIGHTS = 200_000_000
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": torch.positive,
+    "logistic": torch.sigmoid,
+    "tanh": torch.tanh,
+    "relu": functional.relu,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+}
+# Small output weights make the first predictions close to `output_bias`.
+_OUTPUT_SCALE = 0.1
+
+
+class MemberModule(nn.Module):
+    """A module whose prediction is the mean of its members' outputs."""
+
+    n_members = 1
+
+    def member_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Return the outputs of the members chosen by `members`: (members, outputs, rows)."""
+        raise NotImplementedError
+
+    def forward(self, X: Tensor, **inputs: Tensor) -> Tensor:
+        """Return logits, or predicted numbers, of shape (rows, outputs)."""
+        return self.member_outputs(X, **inputs).mean(0).T
+
+
+def make_generator(seed: int | None) -> torch.Generator | None:
+    """Return a private generator, or None for torch's global one."""
+    return None if seed is None else torch.Generator().manual_seed(seed)
+
+
+def new_weights(*shape: int) -> nn.Parameter:
+    """Return zeros to be learnt, unless there would be too many of them."""
+    if (count := torch.Size(shape).numel()) > MAX_WEIGHTS:
+        raise ValueError(
+            f"A layer of shape {shape} has {count:,} weights; the limit is {MAX_WEIGHTS:,}. "
+            "Ask for narrower layers or fewer members."
+        )
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
+
+
+def pick(weights: Tensor, members: slice, dtype: torch.dtype) -> Tensor:
+    """Return the chosen members' share of `weights`, in the input's number format."""
+    return (weights if members == ALL else weights[members]).to(dtype)
+
+
+class MemberLinear(nn.Module):
+    """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
+
+    def __init__(
+        self, n_members: int, n_in: int, n_out: int, scale: float, generator: torch.Generator | None
+    ) -> None:
+        super().__init__()
+        self.weight = new_weights(n_members, n_out, n_in)
+        self.bias = new_weights(n_members, n_out, 1)
+        bound = scale / max(n_in, 1) ** 0.5
+        nn.init.uniform_(self.weight, -bound, bound, generator)
+        nn.init.uniform_(self.bias, -bound, bound, generator)
+
+    def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
+        return pick(self.bias, members, x.dtype).baddbmm(pick(self.weight, members, x.dtype), x)
+
+
+class DenseStack(nn.Module):
+    """Hidden layers and an output layer: (members, n_in, rows) to (members, n_outputs, rows)."""
+
+    def __init__(
+        self,
+        n_in: int,
+        hidden_layer_sizes: Sequence[int],
+        n_outputs: int,
+        *,
+        n_members: int = 1,
+        activation: str,
+        dropout: float,
+        output_bias: Sequence[float] | None,
+        generator: torch.Generator | None,
+    ) -> None:
+        super().__init__()
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"activation must be one of {list(ACTIVATIONS)}. Got {activation!r}.")
+        sizes = [n_in, *hidden_layer_sizes]
+        self.activation = activation
+        self.hidden = nn.ModuleList(
+            MemberLinear(n_members, *shape, 1.0, generator) for shape in pairwise(sizes)
+        )
+        self.output = MemberLinear(n_members, sizes[-1], n_outputs, _OUTPUT_SCALE, generator)
+        self.dropout = Dropout(dropout, generator)
+        if output_bias is not None:
+            self.output.bias.detach().copy_(torch.tensor(output_bias)[:, None])
+
+    @property
+    def first(self) -> Any:
+        """The layer that meets the input."""
+        return next(iter(self.hidden), self.output)
+
+    def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
+        return self.finish(self.first(x, members), members)
+
+    def finish(self, x: Tensor, members: slice = ALL) -> Tensor:
+        """Return the outputs, given what the first layer returned."""
+        return self.output(self.last_hidden(x, members), members) if self.hidden else x
+
+    def last_hidden(self, x: Tensor, members: slice = ALL) -> Tensor:
+        """Return the last hidden layer's activations, given what the first layer returned."""
+        for depth, layer in enumerate(self.hidden):
+            x = self.dropout(ACTIVATIONS[self.activation](layer(x, members) if depth else x))
+        return x
