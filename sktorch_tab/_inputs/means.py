@@ -20,10 +20,10 @@ class Supervision:
         """Return how far each key's mean target is from the overall mean.
 
         The first result, of shape (summaries, keys), is for new rows. The second has each
-        training row's value, from the other folds alone.
+        training row's value, from the other folds alone. Key 0 stands for no group.
         """
         n_folds = int(self.folds.max()) + 1
-        cells = keys * n_folds + self.folds
+        cells = keys.astype(np.int64) * n_folds + self.folds
         weights = None if self.weights is None else self.weights / self.weights.mean()
 
         def totals(values: np.ndarray | None) -> np.ndarray:
@@ -38,6 +38,7 @@ class Supervision:
             # Each fold has its own overall mean; a shared one would betray the fold's labels.
             overall = sums.sum(0) / np.maximum(counts.sum(0), 1e-12)
             shifts = (sums - counts * overall) / (counts + SMOOTHING)
+            shifts[0] = 0
             tables.append(shifts[:, -1])
             crossed.append(shifts[keys, self.folds])
         return np.array(tables), crossed

@@ -120,6 +120,10 @@ class EmbeddingMLP(MemberModule):
         """Return the outputs of each of `members`, of shape (members, n_outputs, rows)."""
         return self.dense.finish(self.first_layer(X, members=members, **inputs), members)
 
+    def in_float64(self) -> MemberModule:
+        """Return this module, whose weights follow the number format of its input."""
+        return self
+
     def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
         """Return the first layer's sums, of shape (members, units, rows)."""
         shared, own = self.features(X, members=members, **inputs)

@@ -5,6 +5,7 @@ all members share is a single matrix product.
 """
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from itertools import pairwise
 from typing import Any
 
@@ -40,6 +41,10 @@ class MemberModule(nn.Module):
     def forward(self, X: Tensor, **inputs: Tensor) -> Tensor:
         """Return logits, or predicted numbers, of shape (rows, outputs)."""
         return self.member_outputs(X, **inputs).mean(0).T
+
+    def in_float64(self) -> "MemberModule":
+        """Return a module that takes float64 inputs, leaving this one as it is."""
+        return deepcopy(self).double()
 
 
 def make_generator(seed: int | None) -> torch.Generator | None:

@@ -1,0 +1,175 @@
+"""A raw table as the arrays that `EmbeddingMLP` takes."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sktorch_tab._inputs.groups import MIN_LEVELS, Groups, Key, useful_pairs
+from sktorch_tab._inputs.kinds import Kind, detect_kind
+from sktorch_tab._inputs.levels import LevelColumn
+from sktorch_tab._inputs.means import Supervision
+from sktorch_tab._inputs.quantities import DAY, QuantityColumn
+from sktorch_tab._inputs.rows import Inputs, Ragged
+from sktorch_tab._inputs.tokens import TextColumn, ThinColumns, column_at
+
+MAX_BINS = 16
+# Wide tables get fewer ramps a column, so that all together stay under this.
+MAX_RAMPS = 2048
+MIN_ROWS_PER_SPAN = 8
+NUMBER_LEVELS = 0
+
+
+@dataclass
+class TableEncoder:
+    """What was learnt about each column. A column that never varied is in none of the lists."""
+
+    encoding: str
+    dtype: str
+    quantities: list[QuantityColumn] = field(default_factory=list)
+    levels: list[LevelColumn] = field(default_factory=list)
+    bags: list[TextColumn | ThinColumns] = field(default_factory=list)
+    groups: list[Groups] = field(default_factory=list)
+    kinds: dict[int, Kind] = field(default_factory=dict)
+
+    @classmethod
+    def learn(
+        cls,
+        table: Any,
+        weights: np.ndarray | None,
+        supervision: Supervision | None,
+        *,
+        declared: dict[int, Kind],
+        encoding: str,
+        embed_all: bool,
+        dtype: str,
+    ) -> tuple[Self, Inputs]:
+        """Return the encoder of a frame or sparse matrix, and the inputs to train on."""
+        self = cls(encoding, dtype)
+        read = self._learn_columns(table, declared, embed_all)
+        n_bins = min(MAX_BINS, MAX_RAMPS // max(len(read), 1)) if encoding == "auto" else 0
+        numbers = []
+        for column in self.quantities:
+            column.learn_scales(read[column.position], weights, encoding, n_bins)
+            numbers += [values.astype(dtype) for values in column.encode(read[column.position])]
+        self.quantities = [column for column in self.quantities if column.scales]
+        for keys in self._groupings(read, supervision):
+            groups, values = Groups.learn(keys, read, supervision, n_bins)
+            if values:
+                self.groups.append(groups)
+                numbers += values
+        return self, self._assemble(table, read, numbers, order="C")
+
+    def encode(self, table: Any) -> Inputs:
+        """Return the inputs for new rows."""
+        read, numbers = {}, []
+        for quantity in self.quantities:
+            column = column_at(table, quantity.position)
+            read[quantity.position] = values = quantity.read(column)
+            quantity.warn_unread(column, values)
+            numbers += quantity.encode(values)
+        for levels in self.levels:
+            read[levels.position] = levels.read(column_at(table, levels.position))
+        for groups in self.groups:
+            numbers += list(groups.encode(read))
+        return self._assemble(table, read, numbers, order="F")
+
+    @property
+    def coded(self) -> list[LevelColumn]:
+        """The columns that reach the network as codes."""
+        return [column for column in self.levels if column.shares]
+
+    @property
+    def sources(self) -> list[tuple[int, ...]]:
+        """The positions of the columns behind each number, and then behind each code."""
+        return [
+            *((column.position,) for column in self.quantities for _ in column.scales),
+            *(tuple(key.column for key in g.keys) for g in self.groups for _ in g.scales),
+            *((column.position,) for column in self.coded),
+        ]
+
+    def layout(self) -> dict[str, Any]:
+        """Return the arguments of `EmbeddingMLP` that describe its input."""
+        scales = [scale for column in self.quantities for scale in column.scales.values()]
+        scales += [scale for groups in self.groups for scale in groups.scales]
+        return {
+            "n_numbers": len(scales),
+            "knots": [scale.knots for scale in scales] if self.encoding == "auto" else None,
+            "cardinalities": [len(column.shares) + 1 for column in self.coded],
+            "level_shares": [column.shares for column in self.coded],
+            "n_tokens": sum(len(bag.owners) for bag in self.bags),
+        }
+
+    def _learn_columns(
+        self, table: Any, declared: dict[int, Kind], embed_all: bool
+    ) -> dict[int, np.ndarray]:
+        """Sort the columns by kind, and return the values read from each."""
+        positions: Any = range(table.shape[1])
+        if sparse.issparse(table):
+            thin, dense = ThinColumns.learn(table)
+            positions = sorted({*dense.tolist(), *declared})
+            self.bags.append(thin)
+        read = {}
+        for position in positions:
+            column = column_at(table, position)
+            self.kinds[position] = kind = declared.get(position) or detect_kind(column)
+            if kind.name == "text":
+                self.bags.append(TextColumn.learn(position, column))
+            if kind.name in ("levels", "text"):
+                levels, indices = LevelColumn.learn(position, column, embed_all)
+                if indices.min() < indices.max():
+                    self.levels.append(levels)
+                    read[position] = indices
+            elif kind.name != "identifier":
+                self.quantities.append(QuantityColumn.learn(position, column, kind))
+                read[position] = self.quantities[-1].read(column)
+        self.bags = [bag for bag in self.bags if len(bag.owners)]
+        return read
+
+    def _groupings(
+        self, read: dict[int, np.ndarray], supervision: Supervision | None
+    ) -> list[list[Key]]:
+        """Return the keys, alone or in pairs, whose groups get counts and target means."""
+        keys = [Key(column.position, len(column.levels) + 1) for column in self.levels]
+        if supervision:
+            for column in self.quantities:
+                if column.kind.name == "time":
+                    keys += _spans(column.position, read[column.position])
+        singles = [[key] for key in keys if key.size > MIN_LEVELS]
+        return singles + (useful_pairs(keys, read, supervision) if supervision else [])
+
+    def _assemble(
+        self, table: Any, read: dict[int, np.ndarray], numbers: list[np.ndarray], order: Any
+    ) -> Inputs:
+        codes = [column.codes(read[column.position]) for column in self.coded]
+        n_rows = table.shape[0]
+        inputs: Inputs = {
+            "X": _stack(numbers, n_rows, self.dtype, order),
+            "codes": _stack(codes, n_rows, "int32", order),
+        }
+        if self.bags:
+            matrix = sparse.hstack([bag.tokens(table) for bag in self.bags], format="csr")
+            lengths = np.diff(matrix.indptr)
+            inputs["tokens"] = Ragged.from_lengths(matrix.indices, lengths, 0)
+            inputs["token_weights"] = Ragged.from_lengths(matrix.data, lengths, 0)
+        return inputs
+
+
+def _spans(position: int, seconds: np.ndarray) -> list[Key]:
+    """Return keys for the days and the hours, where they hold enough rows to have a mean."""
+    start = float(np.fmin.reduce(seconds))
+    n_distinct, keys = len(pd.unique(seconds)), []
+    for width in (DAY, DAY / 24):
+        size = (np.fmax.reduce(seconds) - start) // width + 2
+        if size * MIN_ROWS_PER_SPAN <= len(seconds) and (not keys or keys[-1].size < n_distinct):
+            keys.append(Key(position, int(size), start, width))
+    return keys
+
+
+def _stack(columns: list[np.ndarray], n_rows: int, dtype: str, order: Any) -> np.ndarray:
+    array = np.empty((n_rows, len(columns)), dtype, order)
+    for position, column in enumerate(columns):
+        array[:, position] = column
+    return array

@@ -1,0 +1,46 @@
+"""A trained module's outputs, a chunk of rows at a time."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+
+from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._training.batches import as_tensor, dense, values_per_row
+from sktorch_tab.nn._members import ALL, MemberModule
+
+# A chunk's activations should stay in the processor's cache.
+CHUNK_ROWS = 512
+CHUNK_VALUES = 2**17
+GPU_CHUNK_FACTOR = 32
+# Up to here float64 costs next to nothing, and a row's answer is the same among any others.
+SMALL_REQUEST = 4096
+
+
+def module_outputs(
+    module: MemberModule, inputs: Inputs, device: str = "cpu", members: slice = ALL
+) -> np.ndarray:
+    """Return the mean outputs of `members`, of shape (rows, outputs), in float32 or better."""
+    n_rows, width = len(inputs["X"]), values_per_row(inputs)
+    dtype = next(module.parameters()).dtype
+    chunk = max(1, min(CHUNK_ROWS, CHUNK_VALUES // width))
+    if n_rows * width <= SMALL_REQUEST:
+        module, dtype, device = module.in_float64(), torch.float64, "cpu"
+    elif device != "cpu" and torch.cuda.is_available():
+        module, chunk = deepcopy(module).to(device), chunk * GPU_CHUNK_FACTOR
+    else:
+        device = "cpu"
+    outputs = []
+    with torch.inference_mode():
+        for start in range(0, n_rows, chunk):
+            batch = {
+                name: as_tensor(dense(data[start : start + chunk]), device)
+                for name, data in inputs.items()
+            }
+            batch = {name: x.to(dtype) if x.is_floating_point() else x for name, x in batch.items()}
+            outputs.append(module.member_outputs(**batch, members=members).mean(0))
+        result = torch.cat(outputs, 1).T.cpu().numpy().astype(np.float64, order="C")
+    if not np.isfinite(result).all():
+        row = np.nonzero(~np.isfinite(result))[0][0]
+        raise ValueError(f"Row {row} of X holds values so far from those of fit that it overflows.")
+    return result

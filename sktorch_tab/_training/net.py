@@ -1,0 +1,114 @@
+"""The skorch nets, adapted through skorch's own hooks to train several members at once."""
+
+from typing import Any, Self
+
+import torch
+from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
+from skorch.callbacks import EarlyStopping
+from torch import Tensor
+
+from sktorch_tab._training.batches import Batch, Loader, Rows
+from sktorch_tab._training.devices import PRECISIONS
+
+
+class StopTraining(Exception):
+    """Raised by a callback to end the training in good order."""
+
+
+class _Deferred:
+    """A loss whose `item` stays on the GPU, so that skorch's record of it does not wait."""
+
+    def __init__(self, loss: Tensor) -> None:
+        self.loss = loss
+
+    def item(self) -> Tensor:
+        return self.loss
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loss, name)
+
+
+class MemberNet(NeuralNet):
+    """A net that trains on a pair of `Rows`: those to learn from, and those held out or None."""
+
+    def __init__(self, *args: Any, precision: str = "float32", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.precision = precision
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The number format of the weights. bfloat16 serves only inside a step."""
+        return torch.promote_types(PRECISIONS[self.precision], torch.float32)
+
+    def get_default_callbacks(self) -> list[Any]:
+        return []
+
+    def initialize_module(self) -> Self:
+        super().initialize_module()
+        self.module_.to(self.dtype)
+        return self
+
+    def check_data(self, X: Any, y: Any) -> None:
+        """The estimator has checked it."""
+
+    def get_split_datasets(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        return X
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
+        if not isinstance(dataset, Rows):
+            return super().get_iterator(dataset, training)
+        if training:
+            return Loader(dataset, self.batch_size, self.device, self.dtype, self.iterator_train__rng)
+        return Loader(dataset, self.iterator_valid__batch_size, self.device, self.dtype)
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Self:
+        """Train as skorch does, but let Ctrl-C through."""
+        self.notify("on_train_begin", X=X, y=y)
+        try:
+            with torch.enable_grad():
+                self.fit_loop(X, y)
+        except StopTraining:
+            pass
+        except KeyboardInterrupt:
+            stoppers = [cb for _, cb in self.callbacks_ if isinstance(cb, EarlyStopping)]
+            if not any(stopper.misses_ >= stopper.patience for stopper in stoppers):
+                raise
+        self.notify("on_train_end", X=X, y=y)
+        return self
+
+    def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+        outputs = self._outputs(batch, training=True)
+        loss = self._weighted_loss(outputs, batch)
+        # Summed over the members, so that each learns as it would alone.
+        (loss * len(outputs) if len(outputs) > 1 else loss).backward()
+        return self._step(loss, outputs.detach().mean(0))
+
+    def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+        with torch.no_grad():
+            outputs = self._outputs(batch, training=False).mean(0, keepdim=True)
+            return self._step(self._weighted_loss(outputs, batch), outputs[0])
+
+    def _outputs(self, batch: Batch, training: bool) -> Tensor:
+        if self.module_.training != training or self.criterion_.training != training:
+            self.module_.train(training)
+            self.criterion_.train(training)
+        if self.precision != "bfloat16":
+            return self.module_.member_outputs(**batch[0], members=batch.members)
+        with torch.autocast(batch[1].device.type, torch.bfloat16):
+            return self.module_.member_outputs(**batch[0], members=batch.members).float()
+
+    def _weighted_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        losses = self.criterion_(outputs, batch[1])
+        return (losses if batch.weights is None else losses * batch.weights).mean()
+
+    def _step(self, loss: Tensor, outputs: Tensor) -> dict[str, Any]:
+        loss = loss.detach()
+        return {"loss": loss if loss.is_cpu else _Deferred(loss), "y_pred": outputs.T}
+
+
+class ClassifierNet(MemberNet, NeuralNetClassifier):
+    """A `NeuralNetClassifier` whose classes are 0, 1 and so on."""
+
+
+class RegressorNet(MemberNet, NeuralNetRegressor):
+    """A `NeuralNetRegressor` that learns the scaled target."""

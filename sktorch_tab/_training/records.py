@@ -1,0 +1,92 @@
+"""Callbacks that measure each epoch and report it."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback
+from torch import Tensor
+from tqdm.auto import tqdm
+
+METRICS = ("train_loss", "valid_loss", "train_acc", "valid_acc", "valid_score")
+
+
+class Measure(Callback):
+    """Record each epoch's losses, accuracy, score, rate and duration in the net's history.
+
+    `score` maps the held-out outputs, of shape (rows, outputs), to a number to be raised.
+    """
+
+    def __init__(self, score: Callable[[np.ndarray], float] | None = None) -> None:
+        self.score = score
+
+    def initialize(self) -> "Measure":
+        self.best_: dict[str, float] = {}
+        return self
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        self.start_ = time.perf_counter()
+        self.hits_: dict[bool, list[Tensor]] = {True: [], False: []}
+        self.outputs_: list[Tensor] = []
+
+    def on_batch_end(self, net: Any, batch: Any = None, training: bool = False, **step: Any) -> None:
+        if batch[1].ndim == 1:
+            self.hits_[training].append(step["y_pred"].max(1).indices == batch[1])
+        if self.score and not training:
+            self.outputs_.append(step["y_pred"])
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        for prefix, training in [("train", True), ("valid", False)]:
+            loss, size = f"{prefix}_loss", f"{prefix}_batch_size"
+            if batches := [batch for batch in net.history[-1]["batches"] if loss in batch]:
+                for batch in batches:
+                    batch[loss] = float(batch[loss])
+                losses, sizes = ([batch[key] for batch in batches] for key in (loss, size))
+                self._record(net, loss, float(np.average(losses, weights=sizes)))
+            if hits := self.hits_[training]:
+                self._record(net, f"{prefix}_acc", torch.cat(hits).double().mean().item())
+        if self.score:
+            self._record(net, "valid_score", self.score(torch.cat(self.outputs_).cpu().numpy()))
+        net.history.record("lr", float(net.optimizer_.param_groups[-1]["lr"]))
+        net.history.record("dur", time.perf_counter() - self.start_)
+        self.hits_, self.outputs_ = {}, []
+
+    def _record(self, net: Any, name: str, value: float) -> None:
+        if name == "valid_score" and math.isnan(value):
+            raise ValueError("scoring gave NaN on the held-out rows. Choose another scorer or cv.")
+        if name != "valid_score" and not math.isfinite(value):
+            raise diverged(len(net.history))
+        loss = value if name.endswith("loss") else -value
+        net.history.record(name, value)
+        net.history.record(f"{name}_best", loss < self.best_.get(name, math.inf))
+        self.best_[name] = min(loss, self.best_.get(name, math.inf))
+
+
+class Progress(Callback):
+    """Show a progress bar, and print a line for each epoch."""
+
+    def on_train_begin(self, net: Any, X: Any = None, **kwargs: Any) -> None:
+        n_steps = math.ceil(len(X[0]) / net.batch_size) * net.max_epochs
+        self.bar_ = tqdm(total=n_steps, unit="batch", leave=False)
+
+    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        self.bar_.update(training)
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        metrics = "  ".join(f"{name} {epoch[name]:.4f}" for name in METRICS if name in epoch)
+        self.bar_.write(f"epoch {epoch['epoch']:3}  {metrics}")
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        self.bar_.close()
+
+
+def diverged(epoch: int) -> ValueError:
+    """Return the error for a loss or a weight that is not finite."""
+    return ValueError(
+        f"The loss became NaN or infinite in epoch {epoch}. The likely cause is a learning_rate "
+        "that is too high, or unscaled inputs, as with numeric_encoding='none'."
+    )

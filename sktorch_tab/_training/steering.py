@@ -1,0 +1,133 @@
+"""Callbacks that steer the training: its rate, its dropout, its average and its end."""
+
+import math
+from typing import Any
+
+import torch
+from skorch.callbacks import Callback
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from sktorch_tab._training.net import StopTraining
+from sktorch_tab.nn._dropout import Dropout
+
+AVERAGE_DECAY = 0.95
+# A smaller relative gain than this does not renew the patience.
+MIN_GAIN = 1e-3
+MAX_DROPOUT = 0.4
+DROPOUT_POWER = 0.5
+DROPOUT_FLOOR = 0.0
+
+
+class CosineSchedule(Callback):
+    """Raise the rate over the share `warm_up` of the steps, and lower it to zero over the rest."""
+
+    def __init__(self, n_steps: int, warm_up: float) -> None:
+        self.n_steps, self.warm_up = n_steps, warm_up
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.step_ = 0
+        self.peaks_ = [group["lr"] for group in net.optimizer_.param_groups]
+
+    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        if training:
+            rising = (self.step_ + 1) / (self.warm_up * self.n_steps + 1)
+            falling = (1 + math.cos(math.pi * self.step_ / self.n_steps)) / 2
+            self._set(net, min(rising, falling))
+            self.step_ += 1
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        self._set(net, 1.0)
+
+    def _set(self, net: Any, factor: float) -> None:
+        for group, peak in zip(net.optimizer_.param_groups, self.peaks_, strict=True):
+            group["lr"] = peak * factor
+
+
+class WeightAverage(Callback):
+    """Keep a moving average of the weights. The module holds it except while it trains."""
+
+    def initialize(self) -> "WeightAverage":
+        self.aside_: list[Tensor] = []
+        self.n_updates_ = 0
+        return self
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.aside_ = [w.to(net.device) for w in self.aside_] or [w.clone() for w in _floats(net)]
+
+    def on_epoch_begin(self, net: Any, dataset_train: Any = None, **kwargs: Any) -> None:
+        self.weights_ = _floats(net)
+        self.steps_left_ = math.ceil(len(dataset_train) / net.batch_size)
+        self._swap()
+
+    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        if training:
+            # The average starts short, so that the random first weights leave it quickly.
+            decay = min(AVERAGE_DECAY, self.n_updates_ / (self.n_updates_ + 4))
+            get_ema_multi_avg_fn(decay)(self.aside_, self.weights_, None)
+            self.n_updates_ += 1
+            self.steps_left_ -= 1
+            if not self.steps_left_:
+                self._swap()
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        self.aside_, self.weights_ = [weight.cpu() for weight in self.aside_], []
+
+    def _swap(self) -> None:
+        held = [weight.clone() for weight in self.weights_]
+        _load(self.weights_, self.aside_)
+        self.aside_ = held
+
+
+class NoiseDropout(Callback):
+    """Set the dropout from the share of the loss that the network cannot explain.
+
+    Noisy targets gain from much dropout, and precise ones lose by any.
+    """
+
+    def __init__(self, baseline_loss: float) -> None:
+        self.baseline_loss = baseline_loss
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        loss = epoch.get("valid_loss", epoch["train_loss"])
+        unexplained = min(max(loss, 0) / max(self.baseline_loss, 1e-12), 1)
+        for module in net.module_.modules():
+            if isinstance(module, Dropout):
+                module.rate = max(0, round(MAX_DROPOUT * unexplained**DROPOUT_POWER - DROPOUT_FLOOR, 2))
+
+
+class KeepBest(Callback):
+    """Stop after `patience` epochs without a gain in `monitor`, and go back to the best one."""
+
+    def __init__(self, monitor: str, patience: int) -> None:
+        self.monitor, self.patience = monitor, patience
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.weights_: list[Tensor] = []
+        self.to_beat_, self.misses_ = math.inf, 0
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        if epoch[f"{self.monitor}_best"]:
+            self.weights_ = [weight.clone() for weight in _floats(net)]
+        loss = epoch[self.monitor] * (1 if self.monitor == "valid_loss" else -1)
+        self.misses_ += 1
+        if loss < self.to_beat_:
+            self.to_beat_, self.misses_ = loss - MIN_GAIN * abs(loss), 0
+        if self.misses_ >= self.patience:
+            raise StopTraining
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        if self.weights_:
+            _load(_floats(net), self.weights_)
+        self.weights_ = []
+
+
+def _floats(net: Any) -> list[Tensor]:
+    return [value for value in net.module_.state_dict().values() if torch.is_floating_point(value)]
+
+
+def _load(weights: list[Tensor], values: list[Tensor]) -> None:
+    for weight, value in zip(weights, values, strict=True):
+        weight.copy_(value)

@@ -1,0 +1,155 @@
+"""The one training path: from a module's arguments and encoded rows to a trained skorch net."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import LRScheduler
+
+from sktorch_tab._inputs.targets import ClassTarget, Target
+from sktorch_tab._training.batches import Rows, values_per_row
+from sktorch_tab._training.devices import PRECISIONS
+from sktorch_tab._training.losses import MemberLoss
+from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
+from sktorch_tab._training.optimizer import AutoOptimizer
+from sktorch_tab._training.records import Measure, Progress, diverged
+from sktorch_tab._training.steering import CosineSchedule, KeepBest, NoiseDropout, WeightAverage
+from sktorch_tab.nn._members import MemberModule
+
+_VALIDATION_VALUES = 2**17
+_MAX_VALIDATION_BATCH = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How to train, with every "auto" decided."""
+
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    max_epochs: int
+    optimizer: Any = "auto"
+    rules: Sequence[tuple[str, str]] = ()  # For the default optimizer: name patterns and rules.
+    smoothing: float = 0.0
+    dropout: float | None = None  # None follows the noise.
+    schedule: str | None = "cosine"
+    warm_up: float = 0.0
+    average_weights: bool = True
+    patience: int | None = None  # None never stops early.
+    precision: str = "float32"
+    device: str = "cpu"
+    callbacks: Sequence[Any] = ()
+    verbose: bool = False
+
+
+def build_net(
+    module: type[MemberModule], arguments: dict[str, Any], target: Target, plan: Plan, seed: int
+) -> MemberNet:
+    """Return an initialised net around `module(**arguments)`."""
+    net_class: Any = RegressorNet
+    if isinstance(target, ClassTarget):
+        read_out = torch.sigmoid if target.multilabel else partial(torch.softmax, dim=1)
+        classes = np.arange(target.n_outputs)
+        net_class = partial(ClassifierNet, classes=classes, predict_nonlinearity=read_out)
+    return net_class(
+        module,
+        **{f"module__{name}": value for name, value in arguments.items()},
+        criterion=MemberLoss(target.loss, target.quantile, plan.smoothing),
+        **_optimizer_arguments(plan),
+        train_split=None,
+        iterator_train__rng=np.random.default_rng(seed),
+        precision=plan.precision,
+        device=plan.device,
+        verbose=plan.verbose,
+    ).initialize()
+
+
+def train(
+    net: MemberNet,
+    plan: Plan,
+    rows: Rows,
+    held_out: Rows | None,
+    *,
+    baseline_loss: float,
+    score: Callable[[np.ndarray], float] | None = None,
+    n_epochs: int | None = None,
+    average: WeightAverage | None = None,
+) -> WeightAverage | None:
+    """Train `net`, for the first `n_epochs` of the plan if given, and leave it on the CPU.
+
+    Return the state of the weight average, which a later call may carry on as `average`.
+    """
+    net.batch_size, net.max_epochs = plan.batch_size, n_epochs or plan.max_epochs
+    fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
+    net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
+    first: list[Any] = [Measure(score)]
+    last: list[Any] = [Progress()] if plan.verbose else []
+    if plan.schedule == "cosine":
+        n_steps = plan.max_epochs * math.ceil(len(rows) / plan.batch_size)
+        first.append(CosineSchedule(n_steps, plan.warm_up))
+    if plan.dropout is None:
+        first.append(NoiseDropout(baseline_loss))
+    if plan.patience and held_out:
+        last.append(KeepBest("valid_score" if score else "valid_loss", plan.patience))
+    net.callbacks = [*first, *plan.callbacks, *last]
+    net.initialize_callbacks()
+    average = (average or WeightAverage().initialize()) if plan.average_weights else None
+    if average:
+        net.callbacks_.insert(0, ("average", average))
+    try:
+        _move(net, plan.device)
+        net.partial_fit((rows, held_out))
+    finally:
+        # What stays must open without a GPU, and hold nothing that grows with the rows.
+        _move(net, "cpu")
+        net.module_.eval().zero_grad()
+        net.callbacks, net.callbacks_ = None, []
+        for epoch in net.history[-net.max_epochs :]:
+            epoch["batches"] = []
+    if not all(weight.isfinite().all() for weight in net.module_.parameters()):
+        raise diverged(len(net.history))
+    return average
+
+
+def has_scheduler(callbacks: Sequence[Any]) -> bool:
+    """Return whether one of a user's callbacks sets the learning rate."""
+    return any(isinstance(c[1] if isinstance(c, tuple) else c, LRScheduler) for c in callbacks)
+
+
+def optimizer_default(optimizer: Any, name: str) -> float | None:
+    """Return what a `torch.optim` class takes for an argument that it is not given."""
+    parameter = inspect.signature(optimizer).parameters.get(name)
+    return None if parameter is None or parameter.default is parameter.empty else parameter.default
+
+
+def _optimizer_arguments(plan: Plan) -> dict[str, Any]:
+    if plan.optimizer == "auto":
+        return {
+            "optimizer": AutoOptimizer,
+            "lr": plan.learning_rate,
+            "optimizer__weight_decay": plan.weight_decay,
+            "optimizer__dtype": PRECISIONS[plan.precision],
+            "optimizer__param_groups": [(names, {"rule": rule}) for names, rule in plan.rules],
+        }
+    arguments = {"optimizer": plan.optimizer, "lr": plan.learning_rate}
+    accepted = inspect.signature(plan.optimizer).parameters
+    if "weight_decay" in accepted:
+        arguments["optimizer__weight_decay"] = plan.weight_decay
+    elif plan.weight_decay:
+        raise ValueError(f"{plan.optimizer!r} takes no weight_decay. Leave it at 'auto'.")
+    if plan.optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
+        arguments["optimizer__fused"] = True
+    return arguments
+
+
+def _move(net: MemberNet, device: str) -> None:
+    if str(net.device) != device:
+        net.device = device
+        net.module_.to(device)
+        # Loading a state puts each of its tensors where its weight now is.
+        net.optimizer_.load_state_dict(net.optimizer_.state_dict())
