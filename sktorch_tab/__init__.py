@@ -7,11 +7,12 @@ from sktorch_tab._pipeline import make_tabular_pipeline
 from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
 
 if TYPE_CHECKING:
-    from sktorch_tab._estimators.tabular import TabularClassifier
+    from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
 
 # These need torch, which takes seconds to import, so each loads when it is first used.
 _LAZY = {
     "TabularClassifier": "_estimators.tabular",
+    "TabularRegressor": "_estimators.tabular",
 }
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Log10Scaler",
     "RareLevelLumper",
     "TabularClassifier",
+    "TabularRegressor",
     "make_tabular_pipeline",
 ]
 

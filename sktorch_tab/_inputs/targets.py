@@ -63,6 +63,7 @@ class ClassTarget:
 
     classes: np.ndarray
     multilabel: bool
+    weights: np.ndarray | None = None  # One for each class.
     temperature: float = 1.0
     quantile = None
 

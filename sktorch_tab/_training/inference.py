@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._training.batches import as_tensor, dense, values_per_row
+from sktorch_tab._training.batches import Rows, as_tensor, dense, values_per_row
 from sktorch_tab.nn._members import ALL, MemberModule
 
 # A chunk's activations should stay in the processor's cache.
@@ -44,3 +44,12 @@ def module_outputs(
         row = np.nonzero(~np.isfinite(result))[0][0]
         raise ValueError(f"Row {row} of X holds values so far from those of fit that it overflows.")
     return result
+
+
+def held_out_outputs(module: MemberModule, held: Rows, device: str) -> np.ndarray:
+    """Return each held-out row's outputs from the members that never trained on it."""
+    parts = [
+        module_outputs(module, {name: data[rows] for name, data in held.inputs.items()}, device, members)
+        for rows, members in held.parts
+    ]
+    return np.concatenate(parts)

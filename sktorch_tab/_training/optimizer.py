@@ -32,9 +32,7 @@ class AutoOptimizer(torch.optim.Optimizer):
 
     # The inherited forms of these two import torch's compiler, which takes longer than a small fit.
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        group = {**self.defaults, **param_group, "params": list(param_group["params"])}
-        group["lr"] *= RATES[group["rule"]]
-        self.param_groups.append(group)
+        self.param_groups.append({**self.defaults, **param_group})
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:

@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from skorch.callbacks import Callback
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from sktorch_tab._inputs.rows import take
 from sktorch_tab._training.net import StopTraining
-from sktorch_tab.nn._dropout import Dropout
 
 AVERAGE_DECAY = 0.95
 # A smaller relative gain than this does not renew the patience.
@@ -17,6 +18,7 @@ MIN_GAIN = 1e-3
 MAX_DROPOUT = 0.4
 DROPOUT_POWER = 0.5
 DROPOUT_FLOOR = 0.0
+_BASELINE_VALUES = 2**20
 
 
 class CosineSchedule(Callback):
@@ -85,16 +87,18 @@ class NoiseDropout(Callback):
     Noisy targets gain from much dropout, and precise ones lose by any.
     """
 
-    def __init__(self, baseline_loss: float) -> None:
-        self.baseline_loss = baseline_loss
+    def on_train_begin(self, net: Any, X: Any = None, **kwargs: Any) -> None:
+        targets, weights = (X[1] or X[0]).in_use()
+        step = 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES
+        constant = np.tile(net.module__output_bias, (len(targets[::step]), 1))
+        self.baseline_ = net.criterion_.mean(constant, targets[::step], take(weights, np.s_[::step]))
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = net.history[-1]
         loss = epoch.get("valid_loss", epoch["train_loss"])
-        unexplained = min(max(loss, 0) / max(self.baseline_loss, 1e-12), 1)
-        for module in net.module_.modules():
-            if isinstance(module, Dropout):
-                module.rate = max(0, round(MAX_DROPOUT * unexplained**DROPOUT_POWER - DROPOUT_FLOOR, 2))
+        unexplained = min(max(loss, 0) / max(self.baseline_, 1e-12), 1)
+        rate = MAX_DROPOUT * unexplained**DROPOUT_POWER - DROPOUT_FLOOR
+        net.module_.dense.dropout.rate = max(0, round(rate, 2))
 
 
 class KeepBest(Callback):

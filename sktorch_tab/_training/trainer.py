@@ -16,7 +16,7 @@ from sktorch_tab._training.batches import Rows, values_per_row
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import MemberLoss
 from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
-from sktorch_tab._training.optimizer import AutoOptimizer
+from sktorch_tab._training.optimizer import RATES, AutoOptimizer
 from sktorch_tab._training.records import Measure, Progress, diverged
 from sktorch_tab._training.steering import CosineSchedule, KeepBest, NoiseDropout, WeightAverage
 from sktorch_tab.nn._members import MemberModule
@@ -75,7 +75,6 @@ def train(
     rows: Rows,
     held_out: Rows | None,
     *,
-    baseline_loss: float,
     score: Callable[[np.ndarray], float] | None = None,
     n_epochs: int | None = None,
     average: WeightAverage | None = None,
@@ -87,13 +86,17 @@ def train(
     net.batch_size, net.max_epochs = plan.batch_size, n_epochs or plan.max_epochs
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
     net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
+    for group in net.optimizer_.param_groups:
+        group["lr"] = plan.learning_rate * RATES[group.get("rule", "adam")]
     first: list[Any] = [Measure(score)]
     last: list[Any] = [Progress()] if plan.verbose else []
     if plan.schedule == "cosine":
         n_steps = plan.max_epochs * math.ceil(len(rows) / plan.batch_size)
         first.append(CosineSchedule(n_steps, plan.warm_up))
     if plan.dropout is None:
-        first.append(NoiseDropout(baseline_loss))
+        first.append(NoiseDropout())
+    else:
+        net.module_.dense.dropout.rate = plan.dropout
     if plan.patience and held_out:
         last.append(KeepBest("valid_score" if score else "valid_loss", plan.patience))
     net.callbacks = [*first, *plan.callbacks, *last]

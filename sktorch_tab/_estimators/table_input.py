@@ -1,0 +1,151 @@
+"""What makes an estimator tabular: how it reads a table, and the network that suits one."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.model_selection import TimeSeriesSplit
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from sktorch_tab._estimators.base import NeuralEstimator
+from sktorch_tab._estimators.parameters import is_auto, layer_sizes
+from sktorch_tab._estimators.samples import Sample
+from sktorch_tab._inputs.kinds import Kind
+from sktorch_tab._inputs.means import Supervision
+from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._inputs.tables import TableEncoder
+from sktorch_tab._inputs.tokens import column_at
+from sktorch_tab._training.batches import Rows
+from sktorch_tab._training.trainer import Plan
+from sktorch_tab.nn import EmbeddingMLP
+from sktorch_tab.preprocessing._frames import read_frame
+
+HIDDEN = (64, 64)
+LEARNING_RATE = 0.01
+LINEAR_LEARNING_RATE = 0.1
+WEIGHT_DECAY = 0.2
+MIN_BATCHES = 16
+BATCH_SIZE = 256
+EPOCHS = 25
+WARM_UP = 0.0
+RULES = [("gate", "gate"), ("dense.hidden.*.weight", "muon")]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class TabularEstimator(NeuralEstimator):
+    """A frame, an array or a sparse matrix in, through an `EmbeddingMLP`."""
+
+    n_members: int = 8
+    embedding_dim: int | str = "auto"
+    categorical_features: Any = None
+    text_features: Any = None
+    numeric_encoding: str = "auto"
+
+    _module_class = EmbeddingMLP
+
+    @property
+    def _n_members(self) -> int:
+        return int(self.n_members)
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        if not sparse.issparse(X):
+            return read_frame(self, X, reset=reset)
+        matrix = validate_data(self, X, reset=reset, accept_sparse="csc", ensure_all_finite="allow-nan")
+        return sparse.csc_array(matrix, dtype=np.float64)
+
+    def _cv(self, sample: Sample) -> Any:
+        return self.cv
+
+    def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
+        levels = _positions(self.categorical_features, sample.X, "categorical_features")
+        texts = _positions(self.text_features, sample.X, "text_features")
+        if both := sorted(set(levels) & set(texts)):
+            names = [column_at(sample.X, position).name for position in both]
+            raise ValueError(f"{names} are in both categorical_features and text_features.")
+        encoder, inputs = TableEncoder.learn(
+            sample.X,
+            sample.weights,
+            supervision,
+            declared=dict.fromkeys(levels, Kind("levels")) | dict.fromkeys(texts, Kind("text")),
+            encoding=self.numeric_encoding,
+            # Without target means, vectors are the only way to learn about many levels.
+            embed_all=supervision is None or not is_auto(self.embedding_dim),
+            dtype="float64" if self.precision == "float64" else "float32",
+        )
+        if isinstance(self.cv, TimeSeriesSplit):
+            _warn_if_unsorted(encoder, sample.X)
+        return encoder, inputs
+
+    def _module_arguments(self, rows: Rows) -> dict[str, Any]:
+        layout, hidden = self._encoder.layout(), layer_sizes(self.hidden_layer_sizes, HIDDEN)
+        if hidden and is_auto(self.optimizer):
+            groups: dict[Any, int] = {}
+            sources = [*self._encoder.sources, *["tokens"] * bool(layout["n_tokens"])]
+            layout["gate_groups"] = [groups.setdefault(source, len(groups)) for source in sources]
+        return {
+            **layout,
+            "hidden_layer_sizes": hidden,
+            "embedding_dim": self.embedding_dim,
+            "n_members": self._n_members,
+        }
+
+    def _default_plan(self, rows: Rows) -> Plan:
+        is_linear = not layer_sizes(self.hidden_layer_sizes, HIDDEN)
+        batch_size, n_batches = self._batches(len(rows), min(BATCH_SIZE, max(16, math.ceil(len(rows) / MIN_BATCHES))))
+        return Plan(
+            learning_rate=LINEAR_LEARNING_RATE if is_linear else LEARNING_RATE,
+            weight_decay=WEIGHT_DECAY,
+            batch_size=batch_size,
+            max_epochs=EPOCHS,
+            warm_up=WARM_UP,
+            rules=RULES,
+            # Three digits are too few for coefficients, and for numbers that were not centred.
+            precision="float32" if is_linear or self.numeric_encoding == "none" else "bfloat16",
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+def _positions(chosen: Any, table: Any, parameter: str) -> list[int]:
+    """Return the positions of columns that were chosen by name, by position or by a mask."""
+    n_columns = table.shape[1]
+    items = [] if chosen is None else [chosen] if np.isscalar(chosen) else list(chosen)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != n_columns:
+            raise ValueError(f"The mask {parameter} has {len(items)} values for {n_columns} columns.")
+        return np.flatnonzero(items).tolist()
+    names = table.columns if isinstance(table, pd.DataFrame) else []
+    positions = []
+    for item in items:
+        if isinstance(item, Integral) and -n_columns <= int(item) < n_columns:
+            positions.append(int(item) % n_columns)
+        elif item in names:
+            positions.append(list(names).index(item))
+        else:
+            raise ValueError(f"{parameter} names {item!r}, which is not a column of X.")
+    return positions
+
+
+def _warn_if_unsorted(encoder: TableEncoder, table: Any) -> None:
+    """One sorted column of times is enough: the others may be birthdays."""
+    times = {
+        column.name: pd.Series(column.read(column_at(table, column.position))).dropna()
+        for column in encoder.quantities
+        if column.kind.name == "time"
+    }
+    if times and not any(seconds.is_monotonic_increasing for seconds in times.values()):
+        warnings.warn(
+            f"cv is a TimeSeriesSplit, but the rows are not sorted by {list(times)}, so "
+            "validation looks ahead. Sort them, oldest first.",
+            UserWarning,
+            stacklevel=2,
+        )

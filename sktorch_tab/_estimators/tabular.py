@@ -1,0 +1,77 @@
+"""The classifier and the regressor for tables."""
+
+from dataclasses import dataclass
+
+from sktorch_tab._estimators.classifier import Classifier
+from sktorch_tab._estimators.parameters import documented
+from sktorch_tab._estimators.regressor import Regressor
+from sktorch_tab._estimators.table_input import TabularEstimator
+
+
+@documented
+@dataclass(kw_only=True, repr=False, eq=False)
+class TabularClassifier(TabularEstimator, Classifier):
+    """An ensemble of embedding MLPs that classifies the rows of a raw table.
+
+    `X` is a pandas, polars or pyarrow frame, an array, a list of rows or a sparse matrix. It may
+    hold numbers, levels, times, free text and gaps. `y` is labels or a multilabel matrix.
+
+    Parameters
+    ----------
+    n_members : int, default=8
+        How many networks are trained side by side and averaged.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        "auto" follows the size of the data. `()` gives a linear model.
+    <table_parameters>
+    <class_weight>
+    <training_parameters>
+
+    Attributes
+    ----------
+    <attributes>
+    <table_attributes>
+
+    Examples
+    --------
+    >>> from sktorch_tab.datasets import make_stars
+    >>> X, y = make_stars(return_X_y=True, random_state=0)
+    >>> model = TabularClassifier(random_state=0).fit(X[:200], y[:200])
+    >>> model.score(X[200:], y[200:]) > 0.9
+    True
+    """
+
+
+@documented
+@dataclass(kw_only=True, repr=False, eq=False)
+class TabularRegressor(TabularEstimator, Regressor):
+    """An ensemble of embedding MLPs that predicts numbers from the rows of a raw table.
+
+    `X` is as for `TabularClassifier`. `y` is one or several numbers for each row, on any scale.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "absolute_error", "poisson", "gamma", "quantile"}, \
+default="squared_error"
+        "poisson" and "gamma" use a log link, so they never predict below zero.
+    quantile : float, default=None
+        The quantile that `loss="quantile"` aims at. None is the median.
+    n_members : int, default=8
+        How many networks are trained side by side and averaged.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        "auto" follows the size of the data. `()` gives a linear model.
+    <table_parameters>
+    <training_parameters>
+
+    Attributes
+    ----------
+    <attributes>
+    <table_attributes>
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).uniform(size=(300, 1))
+    >>> line = TabularRegressor(hidden_layer_sizes=(), numeric_encoding="standard", random_state=0)
+    >>> line.fit(X, 3 * X[:, 0] + 10).predict([[0.5]]).round(1)
+    array([11.5])
+    """
