@@ -3,24 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sktorch_tab._display import TrainingCurveDisplay
 from sktorch_tab._pipeline import make_tabular_pipeline
 from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
 
 if TYPE_CHECKING:
+    from sktorch_tab._estimators.embedder import TabularEmbedder
+    from sktorch_tab._estimators.image import ImageClassifier
+    from sktorch_tab._estimators.sequence import SequenceClassifier
     from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
 
 # These need torch, which takes seconds to import, so each loads when it is first used.
 _LAZY = {
+    "ImageClassifier": "_estimators.image",
+    "SequenceClassifier": "_estimators.sequence",
     "TabularClassifier": "_estimators.tabular",
+    "TabularEmbedder": "_estimators.embedder",
     "TabularRegressor": "_estimators.tabular",
 }
 
 __all__ = [
     "ColorNormalizer",
+    "ImageClassifier",
     "Log10Scaler",
     "RareLevelLumper",
+    "SequenceClassifier",
     "TabularClassifier",
+    "TabularEmbedder",
     "TabularRegressor",
+    "TrainingCurveDisplay",
     "make_tabular_pipeline",
 ]
 

@@ -110,6 +110,8 @@ class NeuralEstimator(BaseEstimator):
             self._start_net(rows, plan, rng)
             self._train(plan, training, held, score=self._scorer(validation or sample, held))
             self._keep_history(stopped=bool(plan.patience and held))
+            self._intervals: Any = None
+            self._importances: Any = None
             self._learn_from(held, training, rng)
             if splits and splits.leaves_rows_out and not is_auto(self.cv):
                 self._refit(rows, rng)
@@ -137,7 +139,8 @@ class NeuralEstimator(BaseEstimator):
                 self.net_, self._average = deepcopy((self.net_, self._average))
             self._train(plan, rows, None, average=self._average)
             self._keep_history(stopped=False, earlier=getattr(self, "history_", None))
-            self._forget_held_out()
+            # What the errors showed before this pass is untrue after it.
+            self._intervals = self._importances = None
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -148,6 +151,10 @@ class NeuralEstimator(BaseEstimator):
     @property
     def _n_members(self) -> int:
         return 1
+
+    @property
+    def _input_dtype(self) -> str:
+        return "float64" if self.precision == "float64" else "float32"
 
     def _read(self, X: Any, *, reset: bool) -> Any:
         """Check `X`, and return it as something with a `shape` from which rows can be taken."""
@@ -178,15 +185,16 @@ class NeuralEstimator(BaseEstimator):
         return sample.weights
 
     def _calibrate(self, held: Rows, outputs: np.ndarray) -> None:
-        raise NotImplementedError
+        """Learn from the outputs for the held-out rows."""
+
+    def _predictor(self) -> Any:
+        """Return a twin of this estimator for a scorer to call."""
+        return copy(self)
 
     def _learn_from(self, held: Rows | None, training: Rows, rng: np.random.Generator) -> None:
         """Keep what the trained net's errors show."""
         if held:
             self._calibrate(held, held_out_outputs(self.net_.module_, held, self.device_))
-
-    def _forget_held_out(self) -> None:
-        """Drop what `_learn_from` kept that further training makes untrue."""
 
     # The steps of `fit`.
 
@@ -287,7 +295,7 @@ class NeuralEstimator(BaseEstimator):
         """Return a function that scores outputs for the held-out rows, as if `self` gave them."""
         if self.scoring is None or held is None:
             return None
-        scorer, rows, stand_in = get_scorer(self.scoring), sample[held.positions], copy(self)
+        scorer, rows, stand_in = get_scorer(self.scoring), sample[held.positions], self._predictor()
         weights = {} if rows.weights is None else {"sample_weight": rows.weights}
 
         def score(outputs: np.ndarray) -> float:
@@ -313,9 +321,12 @@ class NeuralEstimator(BaseEstimator):
         self._start_net(rows, plan, rng)
         self._train(plan, rows, None, n_epochs=min(self.best_epoch_, plan.max_epochs))
 
-    def _outputs(self, X: Any) -> np.ndarray:
+    def _inputs(self, X: Any) -> Inputs:
         check_is_fitted(self)
-        inputs = self._encoder.encode(self._read(X, reset=False))
+        return self._encoder.encode(self._read(X, reset=False))
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        inputs = self._inputs(X)
         return module_outputs(self.net_.module_, inputs, self.device_)
 
     def _fitted_state(self) -> dict[str, Any]:

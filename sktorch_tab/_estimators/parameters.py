@@ -39,6 +39,7 @@ def _is_callback(value: Any) -> bool:
 
 
 COUNT = _number("a positive integer", Integral, lambda v: v > 0)
+SHARE = _number("a number between 0 and 1", Real, lambda v: 0 < v < 1)
 SIZES = _list("a tuple of positive integers", COUNT.allows)
 FLAG = Rule("True or False", lambda v: isinstance(v, bool | np.bool_))
 COLUMNS = Rule("a list of names or positions, or a mask", lambda v: np.ndim(v) <= 1)
@@ -50,6 +51,7 @@ ALLOWED: dict[str, list[Any]] = {
     "batch_size": ["auto", COUNT],
     "callbacks": [None, _list("a list of skorch callbacks", _is_callback)],
     "categorical_features": [None, COLUMNS],
+    "channels": ["auto", "first", "last"],
     "class_weight": [None, "balanced", Rule("a dict", lambda v: isinstance(v, dict | list))],
     "conv_channels": ["auto", SIZES],
     "cv": [
@@ -81,7 +83,7 @@ ALLOWED: dict[str, list[Any]] = {
     ],
     "patience": [COUNT],
     "precision": ["auto", *PRECISIONS],
-    "quantile": [None, _number("a number between 0 and 1", Real, lambda v: 0 < v < 1)],
+    "quantile": [None, SHARE],
     "random_state": [
         None,
         _number("an integer of at least 0", Integral, lambda v: v >= 0),
@@ -89,6 +91,7 @@ ALLOWED: dict[str, list[Any]] = {
     ],
     "schedule": ["auto", "cosine", "constant", None],
     "scoring": [None, Rule("a scorer or its name", lambda v: isinstance(v, str) or callable(v))],
+    "task": ["auto", "classification", "regression"],
     "text_features": [None, COLUMNS],
     "verbose": [Rule("True, False or an integer", lambda v: isinstance(v, Integral | np.bool_))],
     "weight_decay": ["auto", _number("a number of at least 0", Real, lambda v: 0 <= v < math.inf)],

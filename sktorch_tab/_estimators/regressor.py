@@ -10,7 +10,6 @@ from sklearn.utils import Tags
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.samples import Sample
 from sktorch_tab._inputs.targets import LOG_LINK_LOSSES, NumberTarget
-from sktorch_tab._training.batches import Rows
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -41,9 +40,6 @@ class Regressor(RegressorMixin, NeuralEstimator):
     def _learn_target(self, sample: Sample, classes: Any) -> NumberTarget:
         quantile = float(self.quantile or 0.5) if self.loss == "quantile" else None
         return NumberTarget.learn(sample.y, sample.weights, self.loss, quantile)
-
-    def _calibrate(self, held: Rows, outputs: np.ndarray) -> None:
-        pass
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

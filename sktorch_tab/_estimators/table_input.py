@@ -11,11 +11,13 @@ import pandas as pd
 from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.parameters import is_auto, layer_sizes
 from sktorch_tab._estimators.samples import Sample
+from sktorch_tab._estimators.table_reports import column_kinds, level_vectors
+from sktorch_tab._training.importance import added_losses
 from sktorch_tab._inputs.kinds import Kind
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.rows import Inputs
@@ -50,6 +52,27 @@ class TabularEstimator(NeuralEstimator):
     _module_class = EmbeddingMLP
 
     @property
+    def column_kinds_(self) -> pd.DataFrame:
+        """For each column, the `kind` that it was read as and the `encoding` that it got."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return column_kinds(self._encoder, names)
+
+    @property
+    def level_vectors_(self) -> dict[Any, pd.DataFrame]:
+        """For each column of levels, the learnt vector of each level."""
+        check_is_fitted(self)
+        return level_vectors(self._encoder, self.net_.module_)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the loss that shuffling columns adds."""
+        check_is_fitted(self)
+        if self._importances is None:
+            raise AttributeError("feature_importances_ is measured by fit, not by partial_fit.")
+        return self._importances
+
+    @property
     def _n_members(self) -> int:
         return int(self.n_members)
 
@@ -76,7 +99,7 @@ class TabularEstimator(NeuralEstimator):
             encoding=self.numeric_encoding,
             # Without target means, vectors are the only way to learn about many levels.
             embed_all=supervision is None or not is_auto(self.embedding_dim),
-            dtype="float64" if self.precision == "float64" else "float32",
+            dtype=self._input_dtype,
         )
         if isinstance(self.cv, TimeSeriesSplit):
             _warn_if_unsorted(encoder, sample.X)
@@ -108,6 +131,12 @@ class TabularEstimator(NeuralEstimator):
             # Three digits are too few for coefficients, and for numbers that were not centred.
             precision="float32" if is_linear or self.numeric_encoding == "none" else "bfloat16",
         )
+
+    def _learn_from(self, held: Rows | None, training: Rows, rng: np.random.Generator) -> None:
+        super()._learn_from(held, training, rng)
+        module, loss, rows = self.net_.module_, self.net_.criterion_, held or training
+        added = added_losses(module, loss, self._encoder, rows, self.n_features_in_, rng).clip(0)
+        self._importances = added / (added.sum() or 1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -45,6 +45,7 @@ class Groups:
     known: np.ndarray  # The cells that have a column in `table`, rising. The first is 0.
     table: np.ndarray  # Of shape (numbers, known).
     scales: list[Scale]
+    statistics: list[str]  # What each number is, in words.
 
     @classmethod
     def learn(
@@ -58,25 +59,27 @@ class Groups:
         cells = _cells(keys, read)
         places, known = pd.factorize(np.r_[0, cells], sort=True)
         places = places[1:]
-        series, tables = [], []
+        series, tables, names = [], [], []
         if len(keys) == 1 and not keys[0].width:
-            encoder = CountEncoder(cols=[0], handle_unknown=0, combine_min_nan_groups=False)
+            encoder = CountEncoder(cols=[0], handle_unknown=0)
             encoder.fit(pd.DataFrame(places))
             counts = encoder.transform(pd.DataFrame(np.arange(len(known))))[0].to_numpy(copy=True)
             counts[0] = 0
             # A training row is in its own count, so a new row is added to its level's.
             series.append(np.log(np.maximum(counts, 1))[places])
             tables.append(np.log1p(counts))
+            names.append("count")
         if supervision:
             means, crossed = supervision.means(places, len(known))
             series += crossed
             tables += list(means)
+            names += ["target mean"] * len(means)
         bins = n_bins if len(series) <= 2 else 0
         scales = [Scale.learn(values, None, "auto", bins) for values in series]
-        kept = [(scale, *pair) for scale, *pair in zip(scales, tables, series, strict=True) if scale]
-        table = np.array([scale.apply(values) for scale, values, _ in kept], np.float32)
-        self = cls(keys, known, table, [scale for scale, *_ in kept])
-        return self, [scale.apply(values).astype(np.float32) for scale, _, values in kept]
+        scaled = [(i, scale) for i, scale in enumerate(scales) if scale]
+        table = np.array([scale.apply(tables[i]) for i, scale in scaled], np.float32)
+        self = cls(keys, known, table, [s for _, s in scaled], [names[i] for i, _ in scaled])
+        return self, [scale.apply(series[i]).astype(np.float32) for i, scale in scaled]
 
     def encode(self, read: dict[int, np.ndarray]) -> np.ndarray:
         """Return the numbers for new rows, of shape (numbers, rows)."""

@@ -32,12 +32,16 @@ class Ragged:
     def __getitem__(self, rows: Any) -> Self:
         return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
 
+    def packed(self) -> "Ragged":
+        """Return the rows with no unused values between them."""
+        starts = np.cumsum(self.lengths) - self.lengths
+        steps = np.arange(self.lengths.sum()) + np.repeat(self.starts - starts, self.lengths)
+        return replace(self, values=self.values[steps], starts=starts)
+
     def padded(self) -> np.ndarray:
         """Return the rows as one array, as wide as the longest."""
         array = np.full(self.shape, self.padding, self.values.dtype)
-        steps = np.arange(array.shape[1])
-        present = steps < self.lengths[:, None]
-        array[present] = self.values[(self.starts[:, None] + steps)[present]]
+        array[np.arange(array.shape[1]) < self.lengths[:, None]] = self.packed().values
         return array
 
 

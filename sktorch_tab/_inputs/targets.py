@@ -181,8 +181,7 @@ class NumberTarget:
         y = _as_columns(y, name)
         if y.shape[1] != self.n_outputs:
             raise ValueError(f"{name} has {y.shape[1]} columns; expected {self.n_outputs}.")
-        lowest = y.min()
-        if (self.loss == "poisson" and lowest < 0) or (self.loss == "gamma" and lowest <= 0):
+        if (lowest := y.min()) < self.lowest:
             allowed = "positive" if self.loss == "gamma" else "zero or more"
             raise ValueError(f"loss={self.loss!r} needs {name} to be {allowed}. Got {lowest:g}.")
         return (y - self.center) / np.where(self.spread, self.spread, 1)
@@ -203,6 +202,15 @@ class NumberTarget:
     def linked(self, outputs: np.ndarray) -> np.ndarray:
         """Return predictions on the scale of the encoded target."""
         return np.exp(outputs.clip(-MAX_LOG, MAX_LOG)) if self.loss in LOG_LINK_LOSSES else outputs
+
+    def noise(self, linked: np.ndarray) -> np.ndarray:
+        """Return how the loss expects the noise to grow with the prediction."""
+        return linked ** {"poisson": 0.5, "gamma": 1}.get(self.loss, 0)
+
+    @property
+    def lowest(self) -> float:
+        """The lowest target that the loss allows."""
+        return {"poisson": 0.0, "gamma": float(np.finfo(float).tiny)}.get(self.loss, -np.inf)
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """Return numbers in the user's units. A single target has one dimension."""

@@ -140,7 +140,8 @@ def dense(data: np.ndarray | Ragged) -> np.ndarray:
 
 def as_tensor(array: np.ndarray, device: Any) -> Tensor:
     """Return `array` on `device`, sharing its memory where torch can."""
-    return torch.from_numpy(np.require(array, requirements="W")).to(device)
+    shareable = array.flags.writeable and min(array.strides) >= 0
+    return torch.from_numpy(array if shareable else array.copy()).to(device)
 
 
 def values_per_row(inputs: Inputs) -> int:

@@ -1,9 +1,12 @@
 """A trained module's outputs, a chunk of rows at a time."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._training.batches import Rows, as_tensor, dense, values_per_row
@@ -18,9 +21,20 @@ SMALL_REQUEST = 4096
 
 
 def module_outputs(
-    module: MemberModule, inputs: Inputs, device: str = "cpu", members: slice = ALL
+    module: MemberModule, inputs: Inputs, device: str, members: slice = ALL
 ) -> np.ndarray:
-    """Return the mean outputs of `members`, of shape (rows, outputs), in float32 or better."""
+    """Return the mean outputs of `members`, of shape (rows, outputs)."""
+
+    def mean(module: MemberModule, batch: dict[str, Tensor]) -> Tensor:
+        return module.member_outputs(**batch, members=members).mean(0)
+
+    return by_chunks(mean, module, inputs, device)
+
+
+def by_chunks(
+    function: Callable[[Any, dict[str, Tensor]], Tensor], module: MemberModule, inputs: Inputs, device: str
+) -> np.ndarray:
+    """Apply `function`, which gives (values, rows), in float32 or better: (rows, values)."""
     n_rows, width = len(inputs["X"]), values_per_row(inputs)
     dtype = next(module.parameters()).dtype
     chunk = max(1, min(CHUNK_ROWS, CHUNK_VALUES // width))
@@ -38,7 +52,7 @@ def module_outputs(
                 for name, data in inputs.items()
             }
             batch = {name: x.to(dtype) if x.is_floating_point() else x for name, x in batch.items()}
-            outputs.append(module.member_outputs(**batch, members=members).mean(0))
+            outputs.append(function(module, batch))
         result = torch.cat(outputs, 1).T.cpu().numpy().astype(np.float64, order="C")
     if not np.isfinite(result).all():
         row = np.nonzero(~np.isfinite(result))[0][0]

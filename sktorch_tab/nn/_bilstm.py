@@ -1,0 +1,196 @@
+"""The network for sequences."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sktorch_tab.nn._dropout import draw_seed
+from sktorch_tab.nn._layers import seeded
+from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
+
+POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "last": ()}
+KERNEL_SIZE = 7
+# A gap is filled from this many steps on either side.
+_GAP_REACH = 8
+STRETCH = 0.15
+CROP = 0.1
+GAIN = 0.1
+
+
+class BiLSTM(MemberModule):
+    """Optional convolutions, a bidirectional LSTM, pooling over time, then dense layers.
+
+    The input has shape (rows, steps, features). A short sequence is padded at its end with NaN,
+    which has no effect on its output. NaN inside a sequence is filled from the steps around it.
+    The output is logits: (rows, n_outputs).
+
+    Parameters
+    ----------
+    n_features : int
+    n_outputs : int
+    hidden_size : int, default=32
+        The units of the LSTM in each direction.
+    n_layers : int, default=1
+    conv_channels : sequence of int, default=()
+        The widths of the convolutions in front, each with batch normalisation.
+    n_halvings : int, default=0
+        How many of the convolutions, from the first on, halve the number of steps.
+    pooling : {"mean_max", "mean", "max", "last"}, default="mean_max"
+        How the steps of the LSTM, and of the last convolution, are summed up. "last" takes the
+        state of each direction after it has read the whole sequence.
+    hidden_layer_sizes : sequence of int, default=()
+    activation : str, default="silu"
+    dropout : float, default=0.0
+        Applies after each LSTM layer and each dense one.
+    augment : bool, default=False
+        Whether training stretches, trims and rescales each sequence a little.
+    output_bias : sequence of float, default=None
+    seed : int, default=None
+        Fixes the weights, dropout and augmentation. None uses torch's global generator.
+
+    Examples
+    --------
+    >>> BiLSTM(n_features=3, n_outputs=2)(torch.zeros(5, 20, 3)).shape
+    torch.Size([5, 2])
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        n_outputs: int,
+        *,
+        hidden_size: int = 32,
+        n_layers: int = 1,
+        conv_channels: Sequence[int] = (),
+        n_halvings: int = 0,
+        pooling: str = "mean_max",
+        hidden_layer_sizes: Sequence[int] = (),
+        activation: str = "silu",
+        dropout: float = 0.0,
+        augment: bool = False,
+        output_bias: Sequence[float] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        if pooling not in POOLINGS:
+            raise ValueError(f"pooling must be one of {list(POOLINGS)}. Got {pooling!r}.")
+        generator, widths = make_generator(seed), [n_features, *conv_channels]
+        self.pooling, self.activation, self.augment = pooling, activation, augment
+        self._rng = np.random.default_rng(draw_seed(generator))
+        self.convs = nn.ModuleList(
+            _MaskedConv(*pair, 2 if depth < n_halvings else 1, generator)
+            for depth, pair in enumerate(pairwise(widths))
+        )
+        sizes = [widths[-1], *[2 * hidden_size] * (n_layers - 1)]
+        self.ahead, self.back = (
+            nn.ModuleList(
+                seeded(nn.LSTM, size, hidden_size, batch_first=True, generator=generator)
+                for size in sizes
+            )
+            for _ in range(2)
+        )
+        n_pooled = len(POOLINGS[pooling]) * (2 * hidden_size + widths[-1] * bool(conv_channels))
+        self.dense = DenseStack(
+            n_pooled or 2 * hidden_size,
+            hidden_layer_sizes,
+            n_outputs,
+            activation=activation,
+            dropout=dropout,
+            output_bias=output_bias,
+            generator=generator,
+        )
+
+    def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
+        """Return logits of shape (1, n_outputs, rows)."""
+        x, lengths = self._filled(X)
+        if self.training and self.augment:
+            x, lengths = self._distorted(x, lengths)
+        for conv in self.convs:
+            x, lengths = conv(x, lengths)
+            x = ACTIVATIONS[self.activation](x)
+        states, last = self._read(x, lengths)
+        valid = _valid(x, lengths)
+        steps = torch.cat([states, x.to(states.dtype)], 2) if self.convs else states
+        pooled = [
+            (steps * valid).sum(1) / lengths[:, None] if name == "mean" else steps.masked_fill(~valid, -torch.inf).amax(1)
+            for name in POOLINGS[self.pooling]
+        ]
+        return self.dense(self.dense.dropout(torch.cat(pooled or [last], 1)).T[None])
+
+    def _filled(self, X: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `X` without NaN, and the length of each sequence."""
+        present = ~X.isnan()
+        counted = torch.arange(1, X.shape[1] + 1, device=X.device)
+        lengths = (present.any(2) * counted).amax(1).clamp(min=1)
+        x = X.masked_fill(~present, 0)
+        # Looking at the values would stall a GPU, and fix the branch in an exported graph.
+        if self.training and X.is_cpu and (present == _valid(X, lengths)).all():
+            return x[:, : int(lengths.max())], lengths
+        distances = torch.arange(-_GAP_REACH, _GAP_REACH + 1, device=X.device).abs()
+        kernel = (0.25**distances).to(X.dtype).expand(2 * X.shape[2], 1, -1)
+        both = torch.cat([x, present.to(X.dtype)], 2).mT
+        near = functional.conv1d(both, kernel, padding=_GAP_REACH, groups=len(kernel)).mT
+        sums, weights = near.chunk(2, 2)
+        return torch.where(present, x, sums / (weights + 1e-6)), lengths
+
+    def _distorted(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Resample a random stretch of each sequence to that sequence's length."""
+        draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1))).to(x, non_blocking=True)
+        last = (lengths[:, None] - 1).to(x.dtype)
+        along = (torch.arange(x.shape[1], device=x.device) / last.clamp(min=1)).clamp(max=1)
+        start, stop = CROP * draws[0], 1 + CROP * draws[1]
+        bent = along + STRETCH * draws[2] * along * (1 - along)
+        at = ((start + (stop - start) * bent).clamp(0, 1) * last)[..., None].expand_as(x)
+        x = x.gather(1, at.floor().long()).lerp(x.gather(1, at.ceil().long()), at.frac())
+        return x * (1 + GAIN * draws[3, ..., None]), lengths
+
+    def _read(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both directions' states at each step, and their final states.
+
+        Each sequence is reversed within its own length, so padding comes last either way.
+        """
+        steps, ends = torch.arange(x.shape[1], device=x.device), lengths[:, None] - 1
+        mirror = torch.where(steps <= ends, ends - steps, steps)[..., None]
+        for depth, (ahead, back) in enumerate(zip(self.ahead, self.back, strict=True)):
+            x = self.dense.dropout(x) if depth else x
+            forth, backwards = ahead(x)[0], back(x.gather(1, mirror.expand_as(x)))[0]
+            x = torch.cat([forth, backwards.gather(1, mirror.expand_as(backwards))], 2)
+        final = forth.gather(1, ends[..., None].expand(-1, 1, forth.shape[2]))[:, 0]
+        return x, torch.cat([final, x[:, 0, forth.shape[2] :]], 1)
+
+
+class _MaskedConv(nn.Module):
+    """A convolution over time and batch normalisation, both blind to the padding.
+
+    Maps (rows, steps, n_in) and lengths to (rows, steps / stride, n_out) and lengths.
+    """
+
+    def __init__(self, n_in: int, n_out: int, stride: int, generator: torch.Generator | None) -> None:
+        super().__init__()
+        self.stride = stride
+        # In two dimensions, because only those have fast kernels with the channels last.
+        shape = (1, KERNEL_SIZE), (1, stride), (0, KERNEL_SIZE // 2)
+        self.conv = seeded(nn.Conv2d, n_in, n_out, *shape, bias=False, generator=generator)
+        self.norm = nn.BatchNorm1d(n_out)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.conv((x * _valid(x, lengths)).mT[:, :, None])[:, :, 0].mT
+        lengths = (lengths + self.stride - 1) // self.stride
+        flat = x.flatten(0, 1)
+        if not self.training or (x.is_cpu and len(flat) > 1 and lengths.min() == x.shape[1]):
+            return self.norm(flat).view_as(x), lengths
+        norm, weights = self.norm, _valid(x, lengths).flatten(0, 1) / lengths.sum()
+        mean = (flat * weights).sum(0)
+        variance = ((flat - mean).square() * weights).sum(0)
+        for running, value in [(norm.running_mean, mean), (norm.running_var, variance)]:
+            running.lerp_(value.detach(), norm.momentum)
+        return (x - mean) * (norm.weight * (variance + norm.eps).rsqrt()) + norm.bias, lengths
+
+
+def _valid(x: Tensor, lengths: Tensor) -> Tensor:
+    """Mark the steps that are not padding, in shape (rows, steps, 1)."""
+    return (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]

@@ -1,0 +1,138 @@
+"""The network for images."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sktorch_tab.nn._dropout import draw_seed
+from sktorch_tab.nn._layers import seeded
+from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
+
+POOLINGS = ("grid", "mean", "max", None)
+GRID = 4
+# The most that augmentation turns (radians), zooms and shifts (shares of the size) an image.
+TURN, ZOOM, SHIFT = 0.15, 0.1, 0.06
+
+
+class ConvNet(MemberModule):
+    """Convolutions, pooling, then dense layers.
+
+    The input has shape (rows, channels, height, width), as uint8 or floats. The output is
+    logits: (rows, n_outputs).
+
+    Parameters
+    ----------
+    image_shape : (channels, height, width)
+    n_outputs : int
+    conv_channels : sequence of int, default=(32, 64, 64)
+    kernel_size : int, default=3
+    batch_norm : bool, default=True
+    pooling : {"grid", "mean", "max", None}, default="grid"
+        With any but None, strides shrink the image towards 4x4. "grid" then averages it to at
+        most that, and "mean" and "max" to one value a channel. None uses neither strides nor
+        padding, and flattens what the last convolution gives.
+    hidden_layer_sizes : sequence of int, default=(128,)
+    activation : str, default="silu"
+    dropout : float, default=0.0
+    augment : bool, default=False
+        Whether training turns, zooms and shifts each image a little. It never mirrors one.
+    center, spread : sequence of float, default=(0.0,) and (1.0,)
+        Each channel is first scaled as `(pixel - center) / spread`.
+    output_bias : sequence of float, default=None
+    seed : int, default=None
+        Fixes the weights, dropout and augmentation. None uses torch's global generator.
+
+    Examples
+    --------
+    >>> ConvNet((1, 28, 28), n_outputs=10)(torch.zeros(5, 1, 28, 28)).shape
+    torch.Size([5, 10])
+    """
+
+    center: Tensor
+    spread: Tensor
+
+    def __init__(
+        self,
+        image_shape: Sequence[int],
+        n_outputs: int,
+        *,
+        conv_channels: Sequence[int] = (32, 64, 64),
+        kernel_size: int = 3,
+        batch_norm: bool = True,
+        pooling: str | None = "grid",
+        hidden_layer_sizes: Sequence[int] = (128,),
+        activation: str = "silu",
+        dropout: float = 0.0,
+        augment: bool = False,
+        center: Sequence[float] = (0.0,),
+        spread: Sequence[float] = (1.0,),
+        output_bias: Sequence[float] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        if pooling not in POOLINGS:
+            raise ValueError(f"pooling must be one of {list(POOLINGS)}. Got {pooling!r}.")
+        generator, (n_channels, *size) = make_generator(seed), image_shape
+        self.pooling, self.activation, self.augment = pooling, activation, augment
+        self._rng = np.random.default_rng(draw_seed(generator))
+        for name, values in [("center", center), ("spread", spread)]:
+            self.register_buffer(name, torch.tensor(values).float()[:, None, None], persistent=False)
+        widths, halvings = [n_channels, *conv_channels], n_halvings(size) if pooling else 0
+        strided = {place * len(conv_channels) // halvings for place in range(halvings)}
+        self.convs, self.norms = nn.ModuleList(), nn.ModuleList()
+        for depth, (n_in, n_out) in enumerate(pairwise(widths)):
+            strides = [2 if depth in strided and side > GRID else 1 for side in size]
+            padding = kernel_size // 2 if pooling else 0
+            size = [(side + 2 * padding - kernel_size) // s + 1 for side, s in zip(size, strides, strict=True)]
+            if min(size) < 1:
+                raise ValueError(
+                    f"Images of shape {tuple(image_shape)} are too small for {len(conv_channels)} "
+                    f"convolutions with kernel_size={kernel_size} and pooling=None."
+                )
+            shape = n_in, n_out, kernel_size, strides, padding
+            self.convs.append(seeded(nn.Conv2d, *shape, bias=not batch_norm, generator=generator))
+            self.norms.append(nn.BatchNorm2d(n_out) if batch_norm else nn.Identity())
+        self.window = [math.ceil(side / GRID) if pooling == "grid" else side if pooling else 1 for side in size]
+        n_cells = math.prod(math.ceil(side / w) for side, w in zip(size, self.window, strict=True))
+        self.dense = DenseStack(
+            widths[-1] * n_cells,
+            hidden_layer_sizes,
+            n_outputs,
+            activation=activation,
+            dropout=dropout,
+            output_bias=output_bias,
+            generator=generator,
+        )
+
+    def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
+        """Return logits of shape (1, n_outputs, rows)."""
+        x = (X - self.center) / self.spread
+        if self.training and self.augment:
+            x = self._distorted(x)
+        x = x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # Channels last is faster.
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = ACTIVATIONS[self.activation](norm(conv(x)))
+        if self.window != [1, 1]:
+            pool = functional.max_pool2d if self.pooling == "max" else functional.avg_pool2d
+            x = pool(x, self.window, ceil_mode=True)
+        return self.dense(x.permute(0, 2, 3, 1).flatten(1).T[None])
+
+    def _distorted(self, x: Tensor) -> Tensor:
+        turn, zoom, right, down = self._rng.uniform(-1, 1, (4, len(x)))
+        cos, sin = (1 + ZOOM * zoom) * np.array([np.cos(TURN * turn), np.sin(TURN * turn)])
+        aspect = x.shape[2] / x.shape[3]
+        maps = np.array([[cos, -sin * aspect, 2 * SHIFT * right], [sin / aspect, cos, 2 * SHIFT * down]])
+        theta = torch.from_numpy(maps).permute(2, 0, 1).to(x, non_blocking=True)
+        with torch.autocast(x.device.type, enabled=False):
+            grid = functional.affine_grid(theta, list(x.shape), align_corners=False)
+            return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+
+
+def n_halvings(size: Sequence[int]) -> int:
+    """Return how often an image must be halved to fit the final grid."""
+    return max(0, math.ceil(math.log2(max(size) / GRID)))
