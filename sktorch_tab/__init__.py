@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from sktorch_tab._estimators.image import ImageClassifier
     from sktorch_tab._estimators.sequence import SequenceClassifier
     from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
+    from sktorch_tab._export.files import load, save
+    from sktorch_tab._export.onnx_model import to_onnx
 
 # These need torch, which takes seconds to import, so each loads when it is first used.
 _LAZY = {
@@ -20,6 +22,9 @@ _LAZY = {
     "TabularClassifier": "_estimators.tabular",
     "TabularEmbedder": "_estimators.embedder",
     "TabularRegressor": "_estimators.tabular",
+    "load": "_export.files",
+    "save": "_export.files",
+    "to_onnx": "_export.onnx_model",
 }
 
 __all__ = [
@@ -32,7 +37,10 @@ __all__ = [
     "TabularEmbedder",
     "TabularRegressor",
     "TrainingCurveDisplay",
+    "load",
     "make_tabular_pipeline",
+    "save",
+    "to_onnx",
 ]
 
 

@@ -17,7 +17,7 @@ from sktorch_tab._estimators.parameters import check_parameters, decided, is_aut
 from sktorch_tab._estimators.samples import Sample, hold_out
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._training.batches import Rows
+from sktorch_tab._training.batches import Rows, as_tensor
 from sktorch_tab._training.devices import choose_device, has_native_bfloat16
 from sktorch_tab._training.inference import held_out_outputs, module_outputs
 from sktorch_tab._training.trainer import (
@@ -106,7 +106,7 @@ class NeuralEstimator(BaseEstimator):
 
             training, held = rows.split(splits, self._n_members) if splits else (rows, None)
             held = self._encode(validation, "y_val") if validation else held
-            plan = self._plan(training)
+            plan = self._plan(len(training))
             self._start_net(rows, plan, rng)
             self._train(plan, training, held, score=self._scorer(validation or sample, held))
             self._keep_history(stopped=bool(plan.patience and held))
@@ -129,7 +129,7 @@ class NeuralEstimator(BaseEstimator):
                 rows = Rows.whole(self._start_encoder(sample, None), targets, weights)
             else:
                 rows = self._encode(sample, "y")
-            plan = replace(self._plan(rows), max_epochs=1, schedule="constant", warm_up=0)
+            plan = replace(self._plan(len(rows)), max_epochs=1, schedule="constant", warm_up=0)
             if is_auto(self.learning_rate) and is_auto(self.optimizer):
                 plan = replace(plan, learning_rate=PARTIAL_FIT_RATE * plan.learning_rate)
             if first:
@@ -168,7 +168,7 @@ class NeuralEstimator(BaseEstimator):
         """Return the arguments that are particular to the module."""
         raise NotImplementedError
 
-    def _default_plan(self, rows: Rows) -> Plan:
+    def _default_plan(self, n_rows: int) -> Plan:
         """Return what each "auto" stands for, given the explicit `batch_size` if there is one."""
         raise NotImplementedError
 
@@ -244,8 +244,8 @@ class NeuralEstimator(BaseEstimator):
         targets = self._target.encode(sample.y, name)
         return Rows.whole(self._encoder.encode(sample.X), targets, self._row_weights(sample))
 
-    def _plan(self, rows: Rows) -> Plan:
-        plan, callbacks = self._default_plan(rows), self.callbacks or ()
+    def _plan(self, n_rows: int) -> Plan:
+        plan, callbacks = self._default_plan(n_rows), self.callbacks or ()
         if not is_auto(self.optimizer):
             plan = replace(
                 plan,
@@ -288,6 +288,17 @@ class NeuralEstimator(BaseEstimator):
         self.net_ = build_net(self._module_class, arguments, self._target, plan, order_seed)
         self._average: Any = None
 
+    def _restore_net(self, arguments: dict[str, Any], weights: dict[str, np.ndarray]) -> None:
+        """Put stored weights in a new net, which can predict and go on training."""
+        on_cpu = copy(self)
+        on_cpu.device_ = "cpu"
+        plan = on_cpu._plan(n_rows=1)
+        if weights["dense.output.weight"].dtype == np.float64:
+            plan = replace(plan, precision="float64")
+        self.net_ = build_net(self._module_class, arguments, self._target, plan, arguments["seed"])
+        self.net_.module_.eval().load_state_dict({k: as_tensor(v, "cpu") for k, v in weights.items()})
+        self._average = None
+
     def _train(self, plan: Plan, rows: Rows, held: Rows | None, **options: Any) -> None:
         self._average = train(self.net_, plan, rows, held, **options)
 
@@ -316,7 +327,7 @@ class NeuralEstimator(BaseEstimator):
 
     def _refit(self, rows: Rows, rng: np.random.Generator) -> None:
         """Train new members on every row, as far as the best epoch of the validated ones."""
-        plan = self._plan(rows)
+        plan = self._plan(len(rows))
         plan = replace(plan, dropout=self.net_.module_.dense.dropout.rate)
         self._start_net(rows, plan, rng)
         self._train(plan, rows, None, n_epochs=min(self.best_epoch_, plan.max_epochs))

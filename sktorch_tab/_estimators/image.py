@@ -113,8 +113,8 @@ class ImageClassifier(Classifier):
             "augment": bool(self.augment),
         }
 
-    def _default_plan(self, rows: Rows) -> Plan:
-        batch_size, n_batches = self._batches(len(rows), min(BATCH_SIZE, max(32, len(rows) // 32)))
+    def _default_plan(self, n_rows: int) -> Plan:
+        batch_size, n_batches = self._batches(n_rows, min(BATCH_SIZE, max(32, n_rows // 32)))
         return Plan(
             learning_rate=LEARNING_RATE,
             weight_decay=WEIGHT_DECAY,

@@ -117,8 +117,8 @@ class SequenceClassifier(Classifier):
             "augment": bool(self.augment),
         }
 
-    def _default_plan(self, rows: Rows) -> Plan:
-        batch_size, n_batches = self._batches(len(rows), max(BATCH_SIZE, min(len(rows) // 100, 128)))
+    def _default_plan(self, n_rows: int) -> Plan:
+        batch_size, n_batches = self._batches(n_rows, max(BATCH_SIZE, min(n_rows // 100, 128)))
         return Plan(
             learning_rate=LEARNING_RATE,
             weight_decay=WEIGHT_DECAY,

@@ -17,13 +17,13 @@ from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.parameters import is_auto, layer_sizes
 from sktorch_tab._estimators.samples import Sample
 from sktorch_tab._estimators.table_reports import column_kinds, level_vectors
-from sktorch_tab._training.importance import added_losses
 from sktorch_tab._inputs.kinds import Kind
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables import TableEncoder
 from sktorch_tab._inputs.tokens import column_at
 from sktorch_tab._training.batches import Rows
+from sktorch_tab._training.importance import added_losses
 from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import EmbeddingMLP
 from sktorch_tab.preprocessing._frames import read_frame
@@ -31,7 +31,7 @@ from sktorch_tab.preprocessing._frames import read_frame
 HIDDEN = (64, 64)
 LEARNING_RATE = 0.01
 LINEAR_LEARNING_RATE = 0.1
-WEIGHT_DECAY = 0.2
+WEIGHT_DECAY = 0.1
 MIN_BATCHES = 16
 BATCH_SIZE = 256
 EPOCHS = 25
@@ -118,9 +118,9 @@ class TabularEstimator(NeuralEstimator):
             "n_members": self._n_members,
         }
 
-    def _default_plan(self, rows: Rows) -> Plan:
+    def _default_plan(self, n_rows: int) -> Plan:
         is_linear = not layer_sizes(self.hidden_layer_sizes, HIDDEN)
-        batch_size, n_batches = self._batches(len(rows), min(BATCH_SIZE, max(16, math.ceil(len(rows) / MIN_BATCHES))))
+        batch_size, n_batches = self._batches(n_rows, min(BATCH_SIZE, max(16, math.ceil(n_rows / MIN_BATCHES))))
         return Plan(
             learning_rate=LINEAR_LEARNING_RATE if is_linear else LEARNING_RATE,
             weight_decay=WEIGHT_DECAY,

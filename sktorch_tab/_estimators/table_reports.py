@@ -42,7 +42,7 @@ def level_vectors(encoder: TableEncoder, module: EmbeddingMLP) -> dict[Any, pd.D
     """
     vectors = {}
     for groups in encoder.groups:
-        if len(groups.keys) == 1 and not groups.keys[0].width:
+        if len(groups.keys) == 1 and groups.keys[0].edges is None:
             vectors[groups.keys[0].column] = groups.table.T[1:]
     positions = [column.position for column in encoder.coded]
     with torch.no_grad():

@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators.classifier import Classifier
-from sktorch_tab._estimators.parameters import SHARE, check_value, documented
 from sktorch_tab._estimators.intervals import ErrorModel, error_clues
+from sktorch_tab._estimators.parameters import SHARE, check_value, documented
+from sktorch_tab._estimators.regressor import Regressor
+from sktorch_tab._estimators.table_input import TabularEstimator
 from sktorch_tab._estimators.table_reports import linear_terms
 from sktorch_tab._inputs.targets import LOG_LINK_LOSSES
 from sktorch_tab._training.batches import Rows
 from sktorch_tab._training.inference import module_outputs
-from sktorch_tab._estimators.regressor import Regressor
-from sktorch_tab._estimators.table_input import TabularEstimator
 
 
 @documented

@@ -9,7 +9,7 @@ import pandas as pd
 from category_encoders import CountEncoder
 
 from sktorch_tab._inputs.means import Supervision
-from sktorch_tab._inputs.scales import Scale
+from sktorch_tab._inputs.scales import Scale, even_points
 
 # With fewer levels than this, the network learns them well enough by itself.
 MIN_LEVELS = 20
@@ -21,20 +21,23 @@ MAX_PAIRED = 12
 class Key:
     """Numbers the groups in one column from 1 to `size - 1`, with 0 for none.
 
-    The groups are its levels or, given a `width`, spans of that many seconds from `start`.
+    The groups are its levels, or the intervals between `edges` and beyond them.
     """
 
     column: int
     size: int
-    start: float = 0.0
-    width: float = 0.0
+    edges: np.ndarray | None = None
+
+    @classmethod
+    def between(cls, column: int, edges: np.ndarray) -> Self:
+        """Return the key of a column of numbers or times."""
+        return cls(column, len(edges) + 2, edges)
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """Return each row's group."""
-        if not self.width:
+        if self.edges is None:
             return values
-        spans = np.floor((values - self.start) / self.width) + 1
-        return np.where((spans > 0) & (spans < self.size), spans, 0).astype(np.int32)
+        return (self.edges.searchsorted(values, "right") + 1) * ~np.isnan(values)
 
 
 @dataclass
@@ -60,7 +63,7 @@ class Groups:
         places, known = pd.factorize(np.r_[0, cells], sort=True)
         places = places[1:]
         series, tables, names = [], [], []
-        if len(keys) == 1 and not keys[0].width:
+        if len(keys) == 1 and keys[0].edges is None:
             encoder = CountEncoder(cols=[0], handle_unknown=0)
             encoder.fit(pd.DataFrame(places))
             counts = encoder.transform(pd.DataFrame(np.arange(len(known))))[0].to_numpy(copy=True)
@@ -74,7 +77,7 @@ class Groups:
             series += crossed
             tables += list(means)
             names += ["target mean"] * len(means)
-        bins = n_bins if len(series) <= 2 else 0
+        bins = min(n_bins, GROUP_BINS) if len(series) <= 2 else 0
         scales = [Scale.learn(values, None, "auto", bins) for values in series]
         scaled = [(i, scale) for i, scale in enumerate(scales) if scale]
         table = np.array([scale.apply(tables[i]) for i, scale in scaled], np.float32)
@@ -123,6 +126,29 @@ def useful_pairs(keys: list[Key], read: dict[int, np.ndarray], supervision: Supe
 
 
 MIN_Z = 3.0
+FINE_Z = 1e9
+FINE = 255
+NUM_PAIR_BINS = 0
+GROUP_BINS = 16
+
+
+def fine_key(column: int, values: np.ndarray, supervision: Supervision) -> list[Key]:
+    ordered = np.sort(values[~np.isnan(values)])
+    if len(supervision.summaries) > 1 or len(ordered) < 1000:
+        return []
+    points = even_points(ordered, FINE)
+    if len(points) < 32:
+        return []
+    fine = Key.between(column, (points[1:] + points[:-1]) / 2)
+    knots = even_points(ordered, 16)
+    filled = np.nan_to_num(values, nan=knots[0])
+    basis = np.column_stack([np.ones(len(values)), np.isnan(values), *(np.interp(filled, knots[i : i + 2], [0, 1]) for i in range(len(knots) - 1))])
+    target = supervision.summaries[0].astype(float)
+    rest = target - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ target)[0]
+    crossed = Supervision([rest], supervision.weights, supervision.folds).means(fine.of(values), fine.size)[1][0]
+    z = crossed @ rest / (np.linalg.norm(crossed * rest) + 1e-12)
+    return [fine] if z > FINE_Z else []
+
 
 
 def _cells(keys: list[Key], read: dict[int, np.ndarray]) -> np.ndarray:

@@ -56,7 +56,7 @@ class Scale:
         scale = cls(median, spread)
         scale.low, scale.high = scale.apply(ordered[[0, -1]]).tolist()
         if n_bins:
-            knots = scale.apply(_quantiles(ordered, n_bins))
+            knots = scale.apply(even_points(ordered, n_bins))
             apart = np.diff(knots, prepend=-np.inf) > _MIN_KNOT_GAP * (1 + np.abs(knots))
             scale.knots = knots[apart].tolist()
         return scale
@@ -73,3 +73,16 @@ class Scale:
 
 def _quantiles(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     return ordered[np.linspace(0, len(ordered) - 1, n_bins + 1).round().astype(int)]
+
+
+def even_points(ordered: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return quantiles, except that a value which many rows share takes up only one bin."""
+    starts = np.flatnonzero(np.r_[True, ordered[1:] > ordered[:-1]])
+    if len(starts) <= n_bins + 1:
+        return ordered[starts]
+    counts = np.diff(starts, append=len(ordered))
+    largest = np.sort(counts)[::-1][:n_bins]
+    cap = ((len(ordered) - np.cumsum(largest) + largest) / (n_bins - np.arange(n_bins))).min()
+    ends = np.cumsum(np.minimum(counts, cap))
+    places = ends.searchsorted(np.linspace(0, ends[-1], n_bins + 1)[1:-1])
+    return ordered[starts[np.unique(np.r_[0, places, len(starts) - 1])]]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sktorch_tab._inputs import groups as G
 from sktorch_tab._inputs.groups import MIN_LEVELS, Groups, Key, useful_pairs
 from sktorch_tab._inputs.kinds import Kind, detect_kind
 from sktorch_tab._inputs.levels import LevelColumn
@@ -137,6 +138,8 @@ class TableEncoder:
             for column in self.quantities:
                 if column.kind.name == "time":
                     keys += _spans(column.position, read[column.position])
+                elif G.FINE_Z < 100:
+                    keys += G.fine_key(column.position, read[column.position], supervision)
         singles = [[key] for key in keys if key.size > MIN_LEVELS]
         return singles + (useful_pairs(keys, read, supervision) if supervision else [])
 
@@ -164,7 +167,7 @@ def _spans(position: int, seconds: np.ndarray) -> list[Key]:
     for width in (DAY, DAY / 24):
         size = (np.fmax.reduce(seconds) - start) // width + 2
         if size * MIN_ROWS_PER_SPAN <= len(seconds) and (not keys or keys[-1].size < n_distinct):
-            keys.append(Key(position, int(size), start, width))
+            keys.append(Key.between(position, start + width * np.arange(size)))
     return keys
 
 

@@ -140,7 +140,7 @@ def dense(data: np.ndarray | Ragged) -> np.ndarray:
 
 def as_tensor(array: np.ndarray, device: Any) -> Tensor:
     """Return `array` on `device`, sharing its memory where torch can."""
-    shareable = array.flags.writeable and min(array.strides) >= 0
+    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if shareable else array.copy()).to(device)
 
 

@@ -14,7 +14,7 @@ BETAS = (0.9, 0.95)
 # The pull of each input gate towards zero, as a share of its learning rate.
 GATE_PULL = 0.1
 # The coefficients of each Newton-Schulz step.
-NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 5
+NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 3
 
 
 class AutoOptimizer(torch.optim.Optimizer):
@@ -27,7 +27,7 @@ class AutoOptimizer(torch.optim.Optimizer):
     def __init__(
         self, params: Any, lr: float, weight_decay: float, dtype: torch.dtype = torch.float32
     ) -> None:
-        defaults = {"lr": lr, "weight_decay": weight_decay, "rule": "adam", "dtype": dtype}
+        defaults = {"lr": lr, "weight_decay": weight_decay, "rule": "adam", "pull": GATE_PULL, "dtype": dtype}
         super().__init__(params, defaults)
 
     # The inherited forms of these two import torch's compiler, which takes longer than a small fit.
@@ -87,7 +87,7 @@ class AutoOptimizer(torch.optim.Optimizer):
             maximize=False,
         )
         if group["rule"] == "gate":
-            pull = GATE_PULL * group["lr"]
+            pull = group["pull"] * group["lr"]
             for weight in weights:
                 weight.sub_(weight.clamp(-pull, pull))
 

@@ -16,8 +16,13 @@ AVERAGE_DECAY = 0.95
 # A smaller relative gain than this does not renew the patience.
 MIN_GAIN = 1e-3
 MAX_DROPOUT = 0.4
-DROPOUT_POWER = 0.5
-DROPOUT_FLOOR = 0.0
+DROPOUT_POWER = 1
+DROPOUT_FLOOR = 0.05
+GROW_PULL = 1.0
+GROW_DECAY = 1.0
+MAX_PULL = 0.4
+MAX_DECAY = 1.0
+STALL = 0.0
 _BASELINE_VALUES = 2**20
 
 
@@ -99,6 +104,19 @@ class NoiseDropout(Callback):
         unexplained = min(max(loss, 0) / max(self.baseline_, 1e-12), 1)
         rate = MAX_DROPOUT * unexplained**DROPOUT_POWER - DROPOUT_FLOOR
         net.module_.dense.dropout.rate = max(0, round(rate, 2))
+
+
+class Tighten(Callback):
+    """Regularise more after each epoch that helped the training rows but not the held-out ones."""
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        if len(net.history) < 2:
+            return
+        before, now = net.history[-2], net.history[-1]
+        if now["valid_loss"] > max(before["valid_loss"] * (1 - STALL), now["train_loss"]):
+            for group in net.optimizer_.param_groups:
+                group["pull"] = min(group["pull"] * GROW_PULL, MAX_PULL)
+                group["weight_decay"] = min(group["weight_decay"] * GROW_DECAY, MAX_DECAY)
 
 
 class KeepBest(Callback):

@@ -18,7 +18,13 @@ from sktorch_tab._training.losses import MemberLoss
 from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
 from sktorch_tab._training.optimizer import RATES, AutoOptimizer
 from sktorch_tab._training.records import Measure, Progress, diverged
-from sktorch_tab._training.steering import CosineSchedule, KeepBest, NoiseDropout, WeightAverage
+from sktorch_tab._training.steering import (
+    CosineSchedule,
+    KeepBest,
+    NoiseDropout,
+    Tighten,
+    WeightAverage,
+)
 from sktorch_tab.nn._members import MemberModule
 
 _VALIDATION_VALUES = 2**17
@@ -97,6 +103,8 @@ def train(
         first.append(NoiseDropout())
     else:
         net.module_.dense.dropout.rate = plan.dropout
+    if held_out and plan.optimizer == "auto":
+        first.append(Tighten())
     if plan.patience and held_out:
         last.append(KeepBest("valid_score" if score else "valid_loss", plan.patience))
     net.callbacks = [*first, *plan.callbacks, *last]

@@ -10,7 +10,13 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab.preprocessing._frames import like_input, read_frame
-from sktorch_tab.preprocessing._levels import MISSING, count_levels, distinct_values, level_key, map_distinct
+from sktorch_tab.preprocessing._levels import (
+    MISSING,
+    count_levels,
+    distinct_values,
+    level_key,
+    map_distinct,
+)
 
 DEFAULT_N_LEVELS = 5
 

@@ -1,0 +1,1 @@
+"""Fitted models as files: to load again, or to serve with ONNX."""

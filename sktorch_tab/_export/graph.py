@@ -1,0 +1,82 @@
+"""A small builder for the ONNX nodes around an exported module."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from sktorch_tab._inputs.scales import Scale
+
+OPSET, ML_OPSET = 20, 4
+ML_DOMAIN = "ai.onnx.ml"
+ROWS = "rows"
+# Keeps the names of inner values apart from the users' column names.
+INNER = "\x01"
+
+
+class Graph:
+    """Nodes in the order of their use. Values are known by name, and arrays become constants."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.outputs: list[onnx.ValueInfoProto] = []
+
+    def input(self, name: str, dtype: Any, *shape: int | str) -> str:
+        """Declare an input, whose first axis is the rows."""
+        self.inputs.append(helper.make_tensor_value_info(name, _type(dtype), [ROWS, *shape]))
+        return name
+
+    def output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
+        """Declare an output. An underscore is added to a name that a column has."""
+        while any(name == known.name for known in self.inputs):
+            name += "_"
+        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        self.outputs.append(helper.make_tensor_value_info(name, _type(dtype), [ROWS, *shape]))
+
+    def __call__(self, operator: str, *inputs: Any, n_outputs: int = 1, **attributes: Any) -> Any:
+        """Add a node, and return the name of its output, or a list of several."""
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        outputs = [f"{INNER}{len(self.nodes)}.{index}" for index in range(n_outputs)]
+        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs[0] if n_outputs == 1 else outputs
+
+    def cast(self, value: str, dtype: Any) -> str:
+        """Return `value` in another type."""
+        return self("Cast", value, to=_type(dtype))
+
+    def look_up(self, value: str, keys: Any, results: Any, default: int) -> str:
+        """Return the integer in `results` for each value in `keys`, and `default` for others."""
+        return self(
+            "LabelEncoder",
+            value,
+            domain=ML_DOMAIN,
+            keys_tensor=numpy_helper.from_array(keys),
+            values_tensor=numpy_helper.from_array(np.array(results, np.int64)),
+            default_tensor=numpy_helper.from_array(np.array([default], np.int64)),
+        )
+
+    def scale(self, value: str, scales: Sequence[Scale], keep_gaps: bool = False) -> str:
+        """Apply one scale to each place on the last axis, as `Scale.apply` does."""
+        center, spread, low, high, fill = np.array(
+            [(s.center, s.spread, s.low, s.high, np.nan if keep_gaps else s.fill) for s in scales]
+        ).T
+        scaled = self("Min", self("Max", self("Div", self("Sub", value, center), spread), low), high)
+        return self.cast(self("Where", self("IsNaN", value), fill, scaled), np.float32)
+
+    def _constant(self, value: Any) -> str:
+        name = f"{INNER}c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def text(*values: str) -> np.ndarray:
+    """Return a constant of strings."""
+    return np.array(values, dtype=object)
+
+
+def _type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

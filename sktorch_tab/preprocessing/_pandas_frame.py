@@ -1,0 +1,51 @@
+"""The parts of the standard pipeline around its `ColumnTransformer`."""
+
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from sktorch_tab.preprocessing._frames import as_pandas, read_frame
+
+
+def prefix_transformed(branch: str, column: str) -> str:
+    """Name a column of the `ColumnTransformer`'s output."""
+    return column if branch == "remainder" else f"{branch}__{column}"
+
+
+class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+    """Hand on a frame of any library as pandas.
+
+    A `ColumnTransformer` refuses pyarrow tables, and turns polars times into floats.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Record the columns of `X`."""
+        read_frame(self, self._convert(X), reset=True)
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """Return `X` as a pandas frame."""
+        check_is_fitted(self)
+        return self._convert(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the column names seen in `fit`."""
+        check_is_fitted(self)
+        return self.feature_names_in_
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept a pipeline's setting. What this step hands to the next is always pandas."""
+        return self
+
+    @staticmethod
+    def _convert(X: Any) -> pd.DataFrame:
+        if not isinstance(X, pd.DataFrame) and not nw.dependencies.is_into_dataframe(X):
+            raise TypeError(
+                "This pipeline matches columns by name, so X must be a pandas, polars or "
+                f"pyarrow frame. Got {type(X).__name__}."
+            )
+        return as_pandas(X)
