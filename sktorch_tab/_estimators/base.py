@@ -112,7 +112,7 @@ class NeuralEstimator(BaseEstimator):
             self._keep_history(stopped=bool(plan.patience and held))
             self._intervals: Any = None
             self._importances: Any = None
-            self._learn_from(held, training, rng)
+            self._learn_from(held, training, rng.spawn(1)[0])
             if splits and splits.leaves_rows_out and not is_auto(self.cv):
                 self._refit(rows, rng)
             self._average = None

@@ -107,7 +107,7 @@ class SequenceClassifier(Classifier):
         if is_auto(self.conv_channels):
             channels += channels[-1:] * (n_halvings - len(channels))
         return {
-            "n_features": self.n_features_in_,
+            "n_features": len(self._encoder.scales),
             "hidden_size": int(self.hidden_size),
             "n_layers": int(self.n_layers),
             "conv_channels": channels,
@@ -128,7 +128,7 @@ class SequenceClassifier(Classifier):
             max_epochs=max(MIN_EPOCHS, math.ceil(MIN_STEPS / n_batches)),
             warm_up=0.1,
             rules=RULES,
-            precision="bfloat16",
+            precision="float32",
         )
 
     def __sklearn_tags__(self) -> Tags:

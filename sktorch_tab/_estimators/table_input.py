@@ -28,7 +28,7 @@ from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import EmbeddingMLP
 from sktorch_tab.preprocessing._frames import read_frame
 
-HIDDEN = (64, 64)
+HIDDEN = (64, 64, 64)
 LEARNING_RATE = 0.01
 LINEAR_LEARNING_RATE = 0.1
 WEIGHT_DECAY = 0.1

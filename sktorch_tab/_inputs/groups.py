@@ -13,7 +13,7 @@ from sktorch_tab._inputs.scales import Scale, even_points
 
 # With fewer levels than this, the network learns them well enough by itself.
 MIN_LEVELS = 20
-MAX_PAIRS = 0
+MAX_PAIRS = 8
 MAX_PAIRED = 12
 
 
@@ -125,8 +125,8 @@ def useful_pairs(keys: list[Key], read: dict[int, np.ndarray], supervision: Supe
     return chosen
 
 
-MIN_Z = 3.0
-FINE_Z = 1e9
+MIN_Z = 5.0
+FINE_Z = 8
 FINE = 255
 NUM_PAIR_BINS = 0
 GROUP_BINS = 16

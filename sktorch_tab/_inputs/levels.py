@@ -10,8 +10,8 @@ import pandas as pd
 from sktorch_tab.preprocessing._levels import distinct_values, level_key
 
 # A column with more levels than this gets no vectors, unless its rows can support them.
-MAX_EMBEDDED = 200
-ROWS_PER_VECTOR = 100
+MAX_EMBEDDED = 60
+ROWS_PER_VECTOR = 1000
 # Below this many rows, looking up each value beats finding the distinct ones first.
 _FEW_ROWS = 16
 

@@ -11,6 +11,7 @@ from skorch.callbacks import Callback
 from torch import Tensor
 from tqdm.auto import tqdm
 
+CAL = ()
 METRICS = ("train_loss", "valid_loss", "train_acc", "valid_acc", "valid_score")
 
 
@@ -35,17 +36,22 @@ class Measure(Callback):
     def on_batch_end(self, net: Any, batch: Any = None, training: bool = False, **step: Any) -> None:
         if batch[1].ndim == 1:
             self.hits_[training].append(step["y_pred"].max(1).indices == batch[1])
-        if self.score and not training:
+        if not training:
             self.outputs_.append(step["y_pred"])
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
         for prefix, training in [("train", True), ("valid", False)]:
             loss, size = f"{prefix}_loss", f"{prefix}_batch_size"
             if batches := [batch for batch in net.history[-1]["batches"] if loss in batch]:
                 for batch in batches:
                     batch[loss] = float(batch[loss])
                 losses, sizes = ([batch[key] for batch in batches] for key in (loss, size))
-                self._record(net, loss, float(np.average(losses, weights=sizes)))
+                value = float(np.average(losses, weights=sizes))
+                if CAL and not training and net.criterion_.name == "cross_entropy":
+                    o = torch.cat(self.outputs_).T[None].contiguous()
+                    t = torch.from_numpy(dataset_valid.in_use()[0])
+                    value = min(value, *(float(net.criterion_(o / T, t).mean()) for T in CAL))
+                self._record(net, loss, value)
             if hits := self.hits_[training]:
                 self._record(net, f"{prefix}_acc", torch.cat(hits).double().mean().item())
         if self.score:

@@ -12,6 +12,7 @@ import torch
 from skorch.callbacks import LRScheduler
 
 from sktorch_tab._inputs.targets import ClassTarget, Target
+from sktorch_tab._training import optimizer
 from sktorch_tab._training.batches import Rows, values_per_row
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import MemberLoss
@@ -93,7 +94,7 @@ def train(
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
     net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
     for group in net.optimizer_.param_groups:
-        group["lr"] = plan.learning_rate * RATES[group.get("rule", "adam")]
+        group["lr"] = plan.learning_rate * optimizer.RATES[group.get("rule", "adam")]
     first: list[Any] = [Measure(score)]
     last: list[Any] = [Progress()] if plan.verbose else []
     if plan.schedule == "cosine":

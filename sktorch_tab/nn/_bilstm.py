@@ -17,7 +17,9 @@ KERNEL_SIZE = 7
 # A gap is filled from this many steps on either side.
 _GAP_REACH = 8
 STRETCH = 0.15
-CROP = 0.1
+BEND = 1.0
+SHIFT = 0.05
+MAX_ROUGHNESS = 0.5
 GAIN = 0.1
 
 
@@ -138,15 +140,19 @@ class BiLSTM(MemberModule):
         return torch.where(present, x, sums / (weights + 1e-6)), lengths
 
     def _distorted(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Resample a random stretch of each sequence to that sequence's length."""
-        draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1))).to(x, non_blocking=True)
-        last = (lengths[:, None] - 1).to(x.dtype)
-        along = (torch.arange(x.shape[1], device=x.device) / last.clamp(min=1)).clamp(max=1)
-        start, stop = CROP * draws[0], 1 + CROP * draws[1]
-        bent = along + STRETCH * draws[2] * along * (1 - along)
-        at = ((start + (stop - start) * bent).clamp(0, 1) * last)[..., None].expand_as(x)
+        """Shift and rescale each sequence, and stretch it if it is smooth enough to resample."""
+        draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1, 1))).to(x, non_blocking=True)
+        valid, last = _valid(x, lengths), lengths[:, None, None] - 1
+        centred = (x - (x * valid).sum(1, keepdim=True) / (last + 1)) * valid
+        jumps = (x.diff(dim=1) * valid[:, 1:]).square().sum((1, 2), keepdim=True)
+        smooth = jumps < MAX_ROUGHNESS * centred.square().sum((1, 2), keepdim=True)
+        steps = torch.arange(x.shape[1], device=x.device)[:, None]
+        along = steps / last.clamp(min=1)
+        warp = STRETCH * (draws[0] * (along - 0.5) + BEND * draws[1] * along * (1 - along))
+        at = steps + (SHIFT * draws[2] * last).round() + warp * last * smooth
+        at = at.clamp(min=0).minimum(last).expand_as(x)
         x = x.gather(1, at.floor().long()).lerp(x.gather(1, at.ceil().long()), at.frac())
-        return x * (1 + GAIN * draws[3, ..., None]), lengths
+        return x * (1 + GAIN * draws[3]), lengths
 
     def _read(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Return both directions' states at each step, and their final states.

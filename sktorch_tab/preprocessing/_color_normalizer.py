@@ -68,7 +68,7 @@ class ColorNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             column.array if column.dtype.kind in "biuf" else map_distinct(column, self._spell)
             for _, column in frame.items()
         ]
-        return like_input(X, frame, columns)
+        return like_input(self, X, columns)
 
     def _spell(self, value: Any) -> Any:
         if not isinstance(value, str):

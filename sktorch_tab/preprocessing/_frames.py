@@ -14,7 +14,7 @@ def as_pandas(X: Any) -> pd.DataFrame:
     """Return a frame of any library, an array or a list of rows as a pandas frame."""
     if isinstance(X, pd.DataFrame):
         frame = X
-    elif nw.dependencies.is_into_dataframe(X):
+    elif is_frame(X):
         frame = nw.from_native(X, eager_only=True).to_pandas()
     else:
         # Without `object`, NumPy would turn the numbers in rows of mixed types into text.
@@ -36,8 +36,15 @@ def read_frame(estimator: BaseEstimator, X: Any, *, reset: bool) -> pd.DataFrame
     return frame
 
 
-def like_input(X: Any, frame: pd.DataFrame, columns: list[Any]) -> Any:
+def like_input(transformer: Any, X: Any, columns: list[Any]) -> Any:
     """Join transformed columns: a frame where `X` was pandas, and otherwise an array."""
     if not isinstance(X, pd.DataFrame):
-        return np.column_stack([np.asarray(column) for column in columns])
-    return pd.DataFrame(dict(zip(frame.columns, columns, strict=True)), frame.index, copy=False)
+        array = np.column_stack([np.asarray(column) for column in columns])
+        return pd.DataFrame(array).infer_objects().to_numpy() if array.dtype == object else array
+    named = dict(zip(transformer.get_feature_names_out(), columns, strict=True))
+    return pd.DataFrame(named, X.index, copy=False)
+
+
+def is_frame(X: Any) -> bool:
+    """Return whether `X` is a frame of any library."""
+    return isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X)

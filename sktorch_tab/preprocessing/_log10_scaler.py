@@ -59,7 +59,7 @@ class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 low = np.flatnonzero(values < knee)
                 logs[low] = floor + values[low] / knee
             columns.append(logs)
-        return like_input(X, frame, columns)
+        return like_input(self, X, columns)
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the values whose logarithms are `X`. Anything under the floor gives zero."""
@@ -72,7 +72,7 @@ class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             logs = read_numbers(column)
             squeezed = np.maximum(logs - floor, 0) * 10 ** (floor + 1)
             columns.append(np.where(logs < floor + 1, squeezed, 10**logs))
-        return like_input(X, frame, columns)
+        return like_input(self, X, columns)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

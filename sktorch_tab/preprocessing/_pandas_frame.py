@@ -2,13 +2,12 @@
 
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab.preprocessing._frames import as_pandas, read_frame
+from sktorch_tab.preprocessing._frames import as_pandas, is_frame, read_frame
 
 
 def prefix_transformed(branch: str, column: str) -> str:
@@ -43,7 +42,7 @@ class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
 
     @staticmethod
     def _convert(X: Any) -> pd.DataFrame:
-        if not isinstance(X, pd.DataFrame) and not nw.dependencies.is_into_dataframe(X):
+        if not is_frame(X):
             raise TypeError(
                 "This pipeline matches columns by name, so X must be a pandas, polars or "
                 f"pyarrow frame. Got {type(X).__name__}."

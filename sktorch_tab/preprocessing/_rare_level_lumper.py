@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab.preprocessing._frames import like_input, read_frame
+from sktorch_tab.preprocessing._frames import is_frame, like_input, read_frame
 from sktorch_tab.preprocessing._levels import (
     MISSING,
     count_levels,
@@ -25,7 +25,8 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Keep the frequent levels of each column and merge the rest into one.
 
     Levels not seen in `fit` are merged too. Missing values stay missing, and are not a level.
-    The output is text, so that whatever follows reads it as levels: 7 and 7.0 both give "7".
+    A frame comes back as text, so that what follows reads it as levels: 7 and 7.0 both give "7".
+    In an array, numbers that are kept stay numbers.
 
     Parameters
     ----------
@@ -72,10 +73,10 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         frame = read_frame(self, X, reset=False)
         columns = [
-            map_distinct(column, partial(self._lump, kept=set(levels)))
+            map_distinct(column, partial(self._lump, kept=set(levels), as_text=is_frame(X)))
             for (_, column), levels in zip(frame.items(), self.levels_, strict=True)
         ]
-        return like_input(X, frame, columns)
+        return like_input(self, X, columns)
 
     def _check_parameters(self) -> None:
         if not isinstance(self.other_level, str) or level_key(self.other_level) == MISSING:
@@ -98,14 +99,16 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             kept = counts / counts.sum() >= self.min_frequency
         return counts.index[kept].tolist()
 
-    def _lump(self, value: Any, kept: set[str]) -> str | None:
+    def _lump(self, value: Any, kept: set[str], as_text: bool) -> Any:
         key = level_key(value)
         if key == MISSING:
             return None
-        return key if key in kept else self.other_level
+        if key not in kept:
+            return self.other_level
+        return key if as_text or isinstance(value, str) else value
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.allow_nan = True
-        tags.transformer_tags.preserves_dtype = []  # The output is text.
+        tags.transformer_tags.preserves_dtype = []  # `other_level` is text.
         return tags

@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import KFold, cross_val_score
+
+from helpers import sequence_classifier
+from sktorch_tab import SequenceClassifier
+
+
+def waves(n_rows=60, longest=90, seed=0):
+    """Return waves of unequal length, slow in class 0 and fast in class 1, beside a constant."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(n_rows) % 2
+    steps = [np.arange(rng.integers(longest // 2, longest)) + rng.uniform(0, 20) for _ in y]
+    return [np.c_[np.sin(t * (0.2 + 0.8 * label)), 0 * t] for t, label in zip(steps, y, strict=True)], y
+
+
+def padded(sequences, length):
+    return np.array([np.r_[x, np.full((length - len(x), x.shape[1]), np.nan)] for x in sequences])
+
+
+X, y = waves()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return sequence_classifier(max_epochs=25).fit(X, y)
+
+
+@pytest.mark.parametrize("pooling", ["mean_max", "last"])
+@pytest.mark.parametrize("channels", [(), (4, 4)])
+def test_padding_and_neighbours_change_nothing(pooling, channels):
+    model = sequence_classifier(pooling=pooling, conv_channels=channels, n_layers=2, max_epochs=2).fit(X, y)
+    alone = np.concatenate([model.predict_proba([x]) for x in X[:6]])
+    for together in (X, padded(X, 90), padded(X, 333)):
+        assert_allclose(model.predict_proba(together)[:6], alone, atol=1e-6)
+
+
+def test_any_container_gives_the_same_model(model):
+    for container in (padded(X, 100), pd.Series(X), [x.tolist() for x in X]):
+        assert_array_equal(sequence_classifier(max_epochs=25).fit(container, y).predict_proba(X), model.predict_proba(X))
+
+
+def test_one_feature_needs_no_axis():
+    flat = padded(X, 90)[:, :, 0]
+    model = sequence_classifier().fit(flat, y)
+    assert_array_equal(model.predict_proba([x[:, 0] for x in X]), model.predict_proba(flat[:, :, None]))
+
+
+def test_longer_sequences_and_gaps(model):
+    longer, labels = waves(longest=300, seed=1)
+    assert model.score(longer, labels) == 1
+    gappy = [np.where(np.random.default_rng(0).random(x.shape) < 0.1, np.nan, x) for x in X]
+    assert model.score(gappy, y) == 1
+    assert sequence_classifier(max_epochs=25).fit(gappy, y).score(X, y) == 1
+
+
+def test_features_are_scaled_from_the_training_data():
+    shifted = [1e9 + 1e3 * x for x in X]
+    model = sequence_classifier(max_epochs=25).fit(shifted, y)
+    assert model.score(shifted, y) == 1
+    assert_array_equal(model.predict_proba([x * [1, 5] for x in shifted]), model.predict_proba(shifted))
+
+
+def test_lists_in_cross_validation():
+    assert cross_val_score(sequence_classifier(max_epochs=25, cv=KFold(4)), X, y, cv=2).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ([X[0], np.full((5, 2), np.nan)], "Sequence 1 of X is empty"),
+        ([X[0], np.zeros((0, 2))], "Sequence 1 of X is empty"),
+        ([x.T for x in X], "transpose them"),
+        ([np.zeros((9, 3))], "X has 3 features"),
+        ([np.full((9, 2), np.inf)], "infinity"),
+        (np.zeros((2, 3, 4, 5)), r"shape \(samples, steps, features\)"),
+        (np.zeros((1, 100_001, 2)), "the limit is 100,000"),
+    ],
+)
+def test_bad_sequences(model, bad, message):
+    with pytest.raises(ValueError, match=message):
+        model.predict(bad)
+
+
+def test_defaults_on_real_vowels(data_folder):
+    data = np.load(data_folder / "sequences/JapaneseVowels.npz")
+    model = SequenceClassifier(random_state=0).fit(data["X_train"], data["y_train"])
+    assert model.score(data["X_test"], data["y_test"]) >= 0.94

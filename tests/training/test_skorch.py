@@ -1,0 +1,118 @@
+"""Training is skorch's own loop, with its callbacks and torch's optimizers."""
+
+from collections import Counter
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from skorch.callbacks import Callback, Checkpoint, EarlyStopping, EpochScoring, Freezer, GradientNormClipping, LRScheduler, PrintLog
+
+from helpers import classifier, every_estimator, mixed_frame, regressor, two_classes
+from sktorch_tab.datasets import make_stars
+from stars import CLASSIC, star_pipeline
+
+X, y = mixed_frame()
+
+
+class Recorder(Callback):
+    def on_train_begin(self, net, **kwargs):
+        self.start, self.batches, self.events = deepcopy(net.module_), [], Counter()
+
+    def on_batch_end(self, net, batch=None, training=False, **kwargs):
+        self.events["train" if training else "valid"] += 1
+        self.batches += [batch] * training
+
+    def on_epoch_end(self, net, **kwargs):
+        self.events["epoch"] += 1
+
+
+def test_the_classic_recipe_is_a_bare_torch_loop():
+    recorder = Recorder()
+    settings = {**CLASSIC, "max_epochs": 3, "cv": None, "callbacks": [recorder], "device": "cpu"}
+    trained = star_pipeline(**settings).fit(*make_stars(return_X_y=True, random_state=0))[-1].net_.module_
+
+    def as_plain_layers(module):
+        dense = [*module.dense.hidden, module.dense.output]
+        weights = [part.weight[:, 0] for part in module.embeddings]
+        weights += [tensor for layer in dense for tensor in (layer.weight[0], layer.bias[0, :, 0])]
+        return [weight.detach().clone().requires_grad_() for weight in weights]
+
+    weights = *tables, w1, b1, w2, b2, w3, b3 = as_plain_layers(recorder.start)
+    assert [tuple(w.shape) for w in (w2, w3)] == [(16, 32), (6, 16)]
+    optimizer, linear = torch.optim.ASGD(weights, lr=0.025), torch.nn.functional.linear
+    for inputs, target in recorder.batches:
+        vectors = [
+            table[inputs["codes"][:, part.columns] + part.offsets.T].flatten(1)
+            for table, part in zip(tables, recorder.start.embeddings, strict=True)
+        ]
+        hidden = linear(linear(torch.cat([inputs["X"], *vectors], 1), w1, b1).relu(), w2, b2).relu()
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(linear(hidden, w3, b3), target).backward()
+        optimizer.step()
+    assert [len(target) for _, target in recorder.batches] == ([25] * 9 + [15]) * 3
+    torch.testing.assert_close(as_plain_layers(trained), weights)
+
+
+@every_estimator
+def test_batch_and_epoch_callbacks_fire(make):
+    recorder = Recorder()
+    rows, labels = two_classes(make)
+    make(callbacks=[recorder], batch_size=50, max_epochs=2).fit(rows, labels, X_val=rows, y_val=labels)
+    assert recorder.events == {"train": 6, "valid": 2, "epoch": 2}
+
+
+@pytest.mark.parametrize("use_caching", [True, False])
+def test_epoch_scoring(use_caching):
+    scoring = EpochScoring("accuracy", name="hits", lower_is_better=False, use_caching=use_caching)
+    history = classifier(callbacks=[scoring], precision="float32").fit(X, y > 1, X_val=X[:50], y_val=y[:50] > 1).history_
+    assert_allclose(history["hits"], history["valid_acc"])
+
+
+def test_skorchs_early_stopping_is_no_interruption():
+    stopper = EarlyStopping(patience=2, threshold=0.99)
+    assert regressor(callbacks=[("stop", stopper)]).fit(X, y).n_iter_ == 3
+
+
+def test_a_scheduler_takes_over():
+    halve = LRScheduler("StepLR", step_size=1, gamma=0.5)
+    model = regressor(callbacks=[halve], optimizer=torch.optim.SGD, learning_rate=0.08, max_epochs=3)
+    assert_allclose(model.fit(X, y).history_["lr"], [0.08, 0.04, 0.02])
+    with pytest.raises(ValueError, match="overrule the LRScheduler"):
+        model.set_params(schedule="cosine").fit(X, y)
+
+
+def test_checkpoint_clipping_and_log(tmp_path, capsys):
+    callbacks = [Checkpoint(dirname=tmp_path), GradientNormClipping(1.0), PrintLog()]
+    model = regressor(callbacks=callbacks, verbose=True, device="cpu").fit(X, y)
+    torch.testing.assert_close(torch.load(tmp_path / "params.pt"), model.net_.module_.state_dict())
+    assert "-----" in capsys.readouterr().out
+
+
+def test_freezer():
+    recorder = Recorder()
+    module = regressor(callbacks=[recorder, Freezer("dense.hidden.*")], device="cpu").fit(X, y).net_.module_
+    torch.testing.assert_close(module.dense.first.weight, recorder.start.dense.first.weight)
+    assert not module.dense.output.weight.equal(recorder.start.dense.output.weight)
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.Rprop, torch.optim.LBFGS])
+def test_a_torch_optimizer_steps_every_weight_and_adds_nothing(optimizer):
+    model = regressor(optimizer=optimizer, learning_rate=0.05, batch_size=300, max_epochs=40, dropout=0.0).fit(X, y)
+    net = model.net_
+    assert type(net.optimizer_) is optimizer
+    assert [len(group["params"]) for group in net.optimizer_.param_groups] == [len(list(net.module_.parameters()))]
+    assert net.module_.gate is None
+    assert model.score(X, y) > 0.9
+
+
+def test_the_net_predicts_encoded_rows_by_itself():
+    rows, labels = two_classes(classifier)
+    model = classifier(numeric_encoding="none", cv=None).fit(rows, labels)
+    assert_allclose(model.net_.predict_proba(rows.astype(np.float32)), model.predict_proba(rows), atol=1e-5)
+
+
+def test_fit_inside_no_grad():
+    with torch.no_grad():
+        assert regressor().fit(X, y).score(X, y) > 0.9
