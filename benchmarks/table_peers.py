@@ -7,7 +7,11 @@ take no gaps get medians. That preparation is part of their timed fit.
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
+from sklearn.compose import (
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -30,7 +34,7 @@ class PeerFrame(TransformerMixin, BaseEstimator):
         for name in X.select_dtypes(["datetime", "datetimetz"]):
             time = X.pop(name).dt.tz_localize(None)
             X[f"{name}_days"] = (time - pd.Timestamp(0)) / pd.Timedelta(days=1)
-            X[f"{name}_month"], X[f"{name}_weekday"] = time.dt.month, time.dt.weekday
+            X[f"{name}_month"], X[f"{name}_weekday"] = time.dt.month, time.dt.day_of_week
         for name, levels in self.levels_.items():
             text = X[name].fillna("missing")
             X[name] = text if self.as_text else pd.Categorical(text.where(text.isin(levels)), levels)

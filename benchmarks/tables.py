@@ -13,9 +13,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 from sklearn.metrics import log_loss, root_mean_squared_error
-from threadpoolctl import threadpool_limits
-
 from table_peers import MODELS
+from threadpoolctl import threadpool_limits
 
 KEY = ["table", "model", "seed", "threads"]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
 from helpers import classifier, image_classifier, regressor, sequence_classifier
+
 from sktorch_tab import TabularEmbedder, make_tabular_pipeline, save
 from sktorch_tab._export.files import FORMAT_VERSION
 

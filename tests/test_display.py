@@ -1,11 +1,11 @@
 import matplotlib.pyplot as plt
 import pytest
+from helpers import classifier, every_estimator, mixed_frame, two_classes
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from helpers import classifier, every_estimator, mixed_frame, two_classes
 from sktorch_tab import TrainingCurveDisplay
 
 

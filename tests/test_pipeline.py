@@ -6,14 +6,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import sklearn
+from helpers import classifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score, cross_validate
+from stars import fit_classic, star_pipeline
 
-from helpers import classifier
 from sktorch_tab import make_tabular_pipeline
 from sktorch_tab.datasets import make_stars
-from stars import fit_classic, star_pipeline
 
 X, y = make_stars(return_X_y=True, random_state=0)
 

@@ -20,6 +20,7 @@ from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._training.batches import Rows, as_tensor
 from sktorch_tab._training.devices import choose_device, has_native_bfloat16
 from sktorch_tab._training.inference import held_out_outputs, module_outputs
+from sktorch_tab._training.regularization import regularization_reached
 from sktorch_tab._training.trainer import (
     Plan,
     build_net,
@@ -30,7 +31,7 @@ from sktorch_tab._training.trainer import (
 from sktorch_tab.nn._members import MemberModule
 
 # With no schedule to bring it down, a rate has to be lower.
-PARTIAL_FIT_RATE = 0.3
+PARTIAL_FIT_RATE = 0.1
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -102,7 +103,7 @@ class NeuralEstimator(BaseEstimator):
             splits, folds = hold_out(cv, given, self._target.strata(targets), self._n_members, rng)
             summaries = self._target.summaries(targets)
             supervision = None if folds is None else Supervision(summaries, weights, folds)
-            rows = Rows.whole(self._start_encoder(sample, supervision), targets, weights)
+            rows = Rows.whole(self._start_encoder(sample, weights, supervision), targets, weights)
 
             training, held = rows.split(splits, self._n_members) if splits else (rows, None)
             held = self._encode(validation, "y_val") if validation else held
@@ -126,7 +127,7 @@ class NeuralEstimator(BaseEstimator):
             sample = Sample.read(self._read(X, reset=first), y, sample_weight).without_weightless()
             if first:
                 targets, weights = self._start_target(sample, classes)
-                rows = Rows.whole(self._start_encoder(sample, None), targets, weights)
+                rows = Rows.whole(self._start_encoder(sample, weights, None), targets, weights)
             else:
                 rows = self._encode(sample, "y")
             plan = replace(self._plan(len(rows)), max_epochs=1, schedule="constant", warm_up=0)
@@ -236,8 +237,8 @@ class NeuralEstimator(BaseEstimator):
         self._target = self._learn_target(sample, classes)
         return self._target.encode(sample.y), self._row_weights(sample)
 
-    def _start_encoder(self, sample: Sample, supervision: Supervision | None) -> Inputs:
-        self._encoder, inputs = self._learn_encoder(sample, supervision)
+    def _start_encoder(self, sample: Sample, weights: np.ndarray | None, supervision: Supervision | None) -> Inputs:
+        self._encoder, inputs = self._learn_encoder(replace(sample, weights=weights), supervision)
         return inputs
 
     def _encode(self, sample: Sample, name: str) -> Rows:
@@ -253,6 +254,7 @@ class NeuralEstimator(BaseEstimator):
                 learning_rate=optimizer_default(self.optimizer, "lr") or plan.learning_rate,
                 weight_decay=optimizer_default(self.optimizer, "weight_decay") or 0.0,
                 smoothing=0.0,
+                adapts=[name for name in plan.adapts if name == "dropout"],
             )
         fast = plan.precision if has_native_bfloat16(self.device_) else "float32"
         return replace(
@@ -260,7 +262,8 @@ class NeuralEstimator(BaseEstimator):
             learning_rate=float(decided(self.learning_rate, plan.learning_rate)),
             weight_decay=float(decided(self.weight_decay, plan.weight_decay)),
             max_epochs=int(decided(self.max_epochs, plan.max_epochs)),
-            dropout=decided(self.dropout, plan.dropout),
+            dropout=float(decided(self.dropout, plan.dropout)),
+            adapts=[name for name in plan.adapts if is_auto(getattr(self, name, "auto"))],
             schedule=decided(self.schedule, "constant" if has_scheduler(callbacks) else "cosine"),
             average_weights=self.average_weights,
             patience=self.patience if self.early_stopping else None,
@@ -281,7 +284,7 @@ class NeuralEstimator(BaseEstimator):
             **self._module_arguments(rows),
             "n_outputs": self._target.n_outputs,
             "activation": self.activation,
-            "dropout": float(plan.dropout or 0),
+            "dropout": plan.dropout,
             "output_bias": self._target.baseline(rows.targets, rows.weights).tolist(),
             "seed": module_seed,
         }
@@ -327,8 +330,7 @@ class NeuralEstimator(BaseEstimator):
 
     def _refit(self, rows: Rows, rng: np.random.Generator) -> None:
         """Train new members on every row, as far as the best epoch of the validated ones."""
-        plan = self._plan(len(rows))
-        plan = replace(plan, dropout=self.net_.module_.dense.dropout.rate)
+        plan = replace(self._plan(len(rows)), adapts=(), **regularization_reached(self.net_))
         self._start_net(rows, plan, rng)
         self._train(plan, rows, None, n_epochs=min(self.best_epoch_, plan.max_epochs))
 

@@ -149,11 +149,12 @@ optimizer : "auto" or a torch.optim class, default="auto"
     "auto" is Muon for hidden matrices and AdamW for the rest, with an input gate for tables
     and label smoothing for sequences and images. A class steps every weight and adds nothing.
 learning_rate : float or "auto", default="auto"
-    The peak rate. With the default optimizer it is AdamW's, and Muon runs at ten times it.
+    The peak rate. With the default optimizer it is AdamW's, and Muon runs at 20 times it.
     With a class, "auto" is that class's own default.
 weight_decay : float or "auto", default="auto"
-    With the default optimizer, the decoupled decay of the hidden matrices. With a class it is
-    passed on, and "auto" is that class's own default.
+    With the default optimizer, the decoupled decay of the hidden matrices, which for tables
+    "auto" raises when the held-out rows show overfitting. With a class it is passed on, and
+    "auto" is that class's own default.
 schedule : {"auto", "cosine", "constant", None}, default="auto"
     How the rate changes. None is "constant". "auto" is "cosine", unless `callbacks` holds
     an `LRScheduler`.

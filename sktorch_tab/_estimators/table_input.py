@@ -28,14 +28,14 @@ from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import EmbeddingMLP
 from sktorch_tab.preprocessing._frames import read_frame
 
-HIDDEN = (64, 64, 64)
+HIDDEN = (64, 64)
 LEARNING_RATE = 0.01
 LINEAR_LEARNING_RATE = 0.1
-WEIGHT_DECAY = 0.1
+WEIGHT_DECAY = 0.05
 MIN_BATCHES = 16
-BATCH_SIZE = 256
+BATCH_SIZE = 512
 EPOCHS = 25
-WARM_UP = 0.0
+WARM_UP = 0.1
 RULES = [("gate", "gate"), ("dense.hidden.*.weight", "muon")]
 
 
@@ -128,6 +128,7 @@ class TabularEstimator(NeuralEstimator):
             max_epochs=EPOCHS,
             warm_up=WARM_UP,
             rules=RULES,
+            adapts=() if is_linear else ("dropout", "weight_decay", "gate"),
             # Three digits are too few for coefficients, and for numbers that were not centred.
             precision="float32" if is_linear or self.numeric_encoding == "none" else "bfloat16",
         )

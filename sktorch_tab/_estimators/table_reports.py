@@ -9,7 +9,6 @@ import torch
 from sktorch_tab._inputs.tables import TableEncoder
 from sktorch_tab._inputs.tokens import TextColumn
 from sktorch_tab.nn import EmbeddingMLP
-from sktorch_tab.nn._members import ALL
 from sktorch_tab.preprocessing._levels import MISSING
 
 _VIEWS = {"value": "scaled value", "gap": "gap flag"}
@@ -37,8 +36,8 @@ def column_kinds(encoder: TableEncoder, names: Any) -> pd.DataFrame:
 def level_vectors(encoder: TableEncoder, module: EmbeddingMLP) -> dict[Any, pd.DataFrame]:
     """Return what the members have learnt about each level, side by side.
 
-    A level with a flag has the first layer's weights for that flag. A column with too many
-    levels for vectors has its scaled counts and target means.
+    A level with a flag instead of a vector has its effect on each member's outputs. A column
+    with too many levels for vectors has its scaled counts and target means.
     """
     vectors = {}
     for groups in encoder.groups:
@@ -50,16 +49,24 @@ def level_vectors(encoder: TableEncoder, module: EmbeddingMLP) -> dict[Any, pd.D
             tables = part.weight.flatten(1).tensor_split(part.offsets[1:, 0])
             for code, table in zip(part.columns.tolist(), tables, strict=True):
                 vectors[positions[code]] = table[1:].numpy().copy()
-        weights = module.first_weight(ALL, torch.float32).flatten(0, 1).T.numpy()
-    for code in module.indicators.columns.tolist() if module.indicators else []:
-        source = len(encoder.sources) - len(positions) + code
-        vectors[positions[code]] = weights[np.equal(module.sources, source)]
+        for code in module.indicators.columns.tolist() if module.indicators else []:
+            vectors[positions[code]] = _effects(module, encoder, code)
     frames = {}
     for column in encoder.levels:
         if (table := vectors.get(column.position)) is not None:
             levels = [None if level == MISSING else level for level in column.levels[: len(table)]]
             frames[column.name] = pd.DataFrame(table, pd.Index(levels, name=column.name), copy=True)
     return frames
+
+
+def _effects(module: EmbeddingMLP, encoder: TableEncoder, code: int) -> np.ndarray:
+    """Return how each level of one column moves the outputs for an otherwise typical row."""
+    n_codes = len(encoder.coded[code].shares) + 1
+    X = torch.zeros(n_codes, len(encoder.sources), dtype=torch.float64)
+    X[:, code] = torch.arange(n_codes)
+    no_words = {"tokens": X[:, :1].long() * 0, "token_weights": X[:, :1] * 0}
+    outputs = module.member_outputs(X, **no_words).flatten(0, 1).T
+    return (outputs[1:] - outputs[0]).numpy()
 
 
 def linear_terms(

@@ -1,7 +1,6 @@
-"""Counts and target means of the groups of rows that share a level, a day, or a pair of them."""
+"""Counts and target means of the groups of rows that share a level, an interval, or two."""
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -9,12 +8,9 @@ import pandas as pd
 from category_encoders import CountEncoder
 
 from sktorch_tab._inputs.means import Supervision
-from sktorch_tab._inputs.scales import Scale, even_points
+from sktorch_tab._inputs.scales import Scale
 
-# With fewer levels than this, the network learns them well enough by itself.
-MIN_LEVELS = 20
-MAX_PAIRS = 8
-MAX_PAIRED = 12
+MAX_BINS = 16
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class Groups:
         n_bins: int,
     ) -> tuple[Self, list[np.ndarray]]:
         """Return the groups, and the training rows' numbers, in which no row sees its target."""
-        cells = _cells(keys, read)
+        cells = cells_of(keys, read)
         places, known = pd.factorize(np.r_[0, cells], sort=True)
         places = places[1:]
         series, tables, names = [], [], []
@@ -77,7 +73,7 @@ class Groups:
             series += crossed
             tables += list(means)
             names += ["target mean"] * len(means)
-        bins = min(n_bins, GROUP_BINS) if len(series) <= 2 else 0
+        bins = min(n_bins, MAX_BINS) if len(series) <= 2 else 0
         scales = [Scale.learn(values, None, "auto", bins) for values in series]
         scaled = [(i, scale) for i, scale in enumerate(scales) if scale]
         table = np.array([scale.apply(tables[i]) for i, scale in scaled], np.float32)
@@ -86,72 +82,15 @@ class Groups:
 
     def encode(self, read: dict[int, np.ndarray]) -> np.ndarray:
         """Return the numbers for new rows, of shape (numbers, rows)."""
-        places = _cells(self.keys, read)
+        places = cells_of(self.keys, read)
         if len(self.keys) > 1 or len(self.known) < self.keys[0].size:
             cells, places = places, self.known.searchsorted(places, side="right") - 1
             places *= self.known[places] == cells
         return self.table[:, places]
 
 
-def useful_pairs(keys: list[Key], read: dict[int, np.ndarray], supervision: Supervision) -> list[list[Key]]:
-    """Return the pairs of keys whose means say the most beyond those of each key alone."""
-    if not MAX_PAIRS or len(supervision.summaries) > 1:
-        return []
-    keys = sorted(keys, key=lambda key: -key.size)[:MAX_PAIRED]
-    pairs = [
-        [a, b] for a, b in combinations(keys, 2) if a.column != b.column and a.size >= MIN_LEVELS
-    ]
-    if not pairs:
-        return []
-
-    def crossed(keys: list[Key]) -> np.ndarray:
-        places, known = pd.factorize(np.r_[0, _cells(keys, read)])
-        return supervision.means(places[1:], len(known))[1][0]
-
-    target = supervision.summaries[0].astype(float)
-    basis = np.linalg.qr(np.column_stack([np.ones(len(target)), *(crossed([key]) for key in keys)]))[0]
-    rest = np.array([target, *map(crossed, pairs)])
-    rest -= rest @ basis @ basis.T
-    chosen = []
-    for _ in range(MAX_PAIRS):
-        norms = np.linalg.norm(rest, axis=1) + 1e-9
-        scores = rest[1:] @ rest[0] / norms[1:] / norms[0] * len(target) ** 0.5
-        best = scores.argmax()
-        if scores[best] < MIN_Z:
-            break
-        chosen.append(pairs[best])
-        unit = rest[best + 1] / norms[best + 1]
-        rest -= np.outer(rest @ unit, unit)
-    return chosen
-
-
-MIN_Z = 5.0
-FINE_Z = 8
-FINE = 255
-NUM_PAIR_BINS = 0
-GROUP_BINS = 16
-
-
-def fine_key(column: int, values: np.ndarray, supervision: Supervision) -> list[Key]:
-    ordered = np.sort(values[~np.isnan(values)])
-    if len(supervision.summaries) > 1 or len(ordered) < 1000:
-        return []
-    points = even_points(ordered, FINE)
-    if len(points) < 32:
-        return []
-    fine = Key.between(column, (points[1:] + points[:-1]) / 2)
-    knots = even_points(ordered, 16)
-    filled = np.nan_to_num(values, nan=knots[0])
-    basis = np.column_stack([np.ones(len(values)), np.isnan(values), *(np.interp(filled, knots[i : i + 2], [0, 1]) for i in range(len(knots) - 1))])
-    target = supervision.summaries[0].astype(float)
-    rest = target - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ target)[0]
-    crossed = Supervision([rest], supervision.weights, supervision.folds).means(fine.of(values), fine.size)[1][0]
-    z = crossed @ rest / (np.linalg.norm(crossed * rest) + 1e-12)
-    return [fine] if z > FINE_Z else []
-
-
-
-def _cells(keys: list[Key], read: dict[int, np.ndarray]) -> np.ndarray:
+def cells_of(keys: list[Key], read: dict[int, np.ndarray]) -> np.ndarray:
+    """Return each row's group under one key, or a number for its pair of groups under two."""
     first = keys[0].of(read[keys[0].column])
     if len(keys) == 1:
         return first

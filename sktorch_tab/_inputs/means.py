@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A level's mean is shrunk as if it had this many more rows, all at the overall mean.
-SMOOTHING = 10.0
+# A group's mean is shrunk as if it had more rows, all at the overall mean: between these many.
+SMOOTHING = (1.0, 20.0)
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,20 @@ class Supervision:
             sums = totals(summary if weights is None else summary * weights)
             # Each fold has its own overall mean; a shared one would betray the fold's labels.
             overall = sums.sum(0) / np.maximum(counts.sum(0), 1e-12)
-            shifts = (sums - counts * overall) / (counts + SMOOTHING)
+            shifts = (sums - counts * overall) / (counts + _smoothing(summary, sums[:, -1], counts[:, -1], weights))
             shifts[0] = 0
             tables.append(shifts[:, -1])
             crossed.append(shifts[keys, self.folds])
         return np.array(tables), crossed
+
+
+def _smoothing(
+    values: np.ndarray, sums: np.ndarray, counts: np.ndarray, weights: np.ndarray | None
+) -> float:
+    """Return the variance within the groups over that between them, which is the best shrinkage."""
+    n_rows, n_groups, mean = len(values), np.count_nonzero(counts), sums.sum() / counts.sum()
+    total = n_rows * np.average((values - mean) ** 2, weights=weights)
+    explained = ((sums - counts * mean) ** 2 / np.maximum(counts, 1e-12)).sum()
+    within = (total - explained) / max(n_rows - n_groups, 1)
+    between = (explained - (n_groups - 1) * within) / n_rows
+    return float(np.clip(within / max(between, 1e-12), *SMOOTHING))

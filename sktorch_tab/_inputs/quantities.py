@@ -109,7 +109,7 @@ class QuantityColumn:
 
     def _parse(self, values: list[Any]) -> np.ndarray:
         """Return the seconds in Python objects or text."""
-        if number := [value for value in values if isinstance(value, int | float)][:1]:
+        if number := [value for value in values if pd.api.types.is_number(value)][:1]:
             raise self._wrong_kind(repr(number[0]))
         if self.kind.name == "duration":
             spans = [v.strftime("%H:%M:%S.%f") if isinstance(v, time) else v for v in values]

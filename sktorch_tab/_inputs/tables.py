@@ -4,23 +4,21 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from sktorch_tab._inputs import groups as G
-from sktorch_tab._inputs.groups import MIN_LEVELS, Groups, Key, useful_pairs
+from sktorch_tab._inputs.groupings import MIN_LEVELS, fine_keys, key_pairs, span_keys
+from sktorch_tab._inputs.groups import Groups, Key
 from sktorch_tab._inputs.kinds import Kind, detect_kind
 from sktorch_tab._inputs.levels import LevelColumn
 from sktorch_tab._inputs.means import Supervision
-from sktorch_tab._inputs.quantities import DAY, QuantityColumn
+from sktorch_tab._inputs.quantities import QuantityColumn
 from sktorch_tab._inputs.rows import Inputs, Ragged
 from sktorch_tab._inputs.tokens import TextColumn, ThinColumns, column_at
 
-MAX_BINS = 16
+MIN_BINS, MAX_BINS = 8, 32
+ROWS_PER_BIN = 50
 # Wide tables get fewer ramps a column, so that all together stay under this.
 MAX_RAMPS = 2048
-MIN_ROWS_PER_SPAN = 8
-NUMBER_LEVELS = 0
 
 
 @dataclass
@@ -50,7 +48,7 @@ class TableEncoder:
         """Return the encoder of a frame or sparse matrix, and the inputs to train on."""
         self = cls(encoding, dtype)
         read = self._learn_columns(table, declared, embed_all)
-        n_bins = min(MAX_BINS, MAX_RAMPS // max(len(read), 1)) if encoding == "auto" else 0
+        n_bins = min(MAX_BINS, max(MIN_BINS, table.shape[0] // ROWS_PER_BIN), MAX_RAMPS // max(len(read), 1)) if encoding == "auto" else 0
         numbers = []
         for column in self.quantities:
             column.learn_scales(read[column.position], weights, encoding, n_bins)
@@ -134,14 +132,14 @@ class TableEncoder:
     ) -> list[list[Key]]:
         """Return the keys, alone or in pairs, whose groups get counts and target means."""
         keys = [Key(column.position, len(column.levels) + 1) for column in self.levels]
-        if supervision:
-            for column in self.quantities:
-                if column.kind.name == "time":
-                    keys += _spans(column.position, read[column.position])
-                elif G.FINE_Z < 100:
-                    keys += G.fine_key(column.position, read[column.position], supervision)
-        singles = [[key] for key in keys if key.size > MIN_LEVELS]
-        return singles + (useful_pairs(keys, read, supervision) if supervision else [])
+        if not supervision:
+            return [[key] for key in keys if key.size > MIN_LEVELS]
+        for column in self.quantities:
+            if column.kind.name == "time":
+                keys += span_keys(column.position, read[column.position])
+            elif self.encoding == "auto":
+                keys += fine_keys(column.position, read[column.position], supervision)
+        return [[key] for key in keys if key.size > MIN_LEVELS] + key_pairs(keys, read, supervision)
 
     def _assemble(
         self, table: Any, read: dict[int, np.ndarray], numbers: list[np.ndarray], order: Any
@@ -158,17 +156,6 @@ class TableEncoder:
             inputs["tokens"] = Ragged.from_lengths(matrix.indices, lengths, 0)
             inputs["token_weights"] = Ragged.from_lengths(matrix.data, lengths, 0)
         return inputs
-
-
-def _spans(position: int, seconds: np.ndarray) -> list[Key]:
-    """Return keys for the days and the hours, where they hold enough rows to have a mean."""
-    start = float(np.fmin.reduce(seconds))
-    n_distinct, keys = len(pd.unique(seconds)), []
-    for width in (DAY, DAY / 24):
-        size = (np.fmax.reduce(seconds) - start) // width + 2
-        if size * MIN_ROWS_PER_SPAN <= len(seconds) and (not keys or keys[-1].size < n_distinct):
-            keys.append(Key.between(position, start + width * np.arange(size)))
-    return keys
 
 
 def _stack(columns: list[np.ndarray], n_rows: int, dtype: str, order: Any) -> np.ndarray:

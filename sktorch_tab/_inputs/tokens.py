@@ -23,12 +23,11 @@ _TOKEN = rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
 
 @dataclass
 class TextColumn:
-    """A column read as TF-IDF weights of the words that occur in at least two rows."""
+    """A column read as damped counts of the words that occur in at least two rows."""
 
     position: int
     name: Any
     words: list[str]
-    idf: np.ndarray
 
     @classmethod
     def learn(cls, position: int, column: pd.Series) -> Self:
@@ -41,7 +40,7 @@ class TextColumn:
         kept = np.argsort(-n_rows, kind="stable")[:MAX_WORDS]
         kept = kept[(n_rows[kept] > 1) & (n_rows[kept] < len(column))]
         words = vectorizer.get_feature_names_out()[kept].tolist()
-        return cls(position, column.name, words, 1 + np.log(len(column) / n_rows[kept]))
+        return cls(position, column.name, words)
 
     @property
     def owners(self) -> np.ndarray:
@@ -56,7 +55,7 @@ class TextColumn:
         """Return a sparse matrix of shape (rows, words), each row of length one."""
         positions, texts = _distinct_texts(column_at(table, self.position))
         counts = self._vectorizer.transform(texts)
-        counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices].astype(np.float32)
+        counts.data = 1 + np.log(counts.data)
         return normalize(counts, copy=False)[positions]
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from skorch.dataset import Dataset
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from sktorch_tab._inputs.rows import Inputs, Ragged
 from sktorch_tab._training.splits import Splits
@@ -58,6 +58,15 @@ class Rows(Dataset):
         """Return the targets and the weights at `positions`."""
         rows = self.positions
         return self.targets[rows], None if self.weights is None else self.weights[rows]
+
+    # skorch's scoring callbacks ask a dataset for these two.
+    @property
+    def X(self) -> "Rows":
+        return self
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.in_use()[0]
 
     def __len__(self) -> int:
         return sum(len(part.positions) for part in self.parts)

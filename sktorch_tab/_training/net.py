@@ -88,6 +88,11 @@ class MemberNet(NeuralNet):
             outputs = self._outputs(batch, training=False).mean(0, keepdim=True)
             return self._step(self._weighted_loss(outputs, batch), outputs[0])
 
+    def evaluation_step(self, batch: Any, training: bool = False) -> Any:
+        if isinstance(batch, Batch):
+            return self.validation_step(batch)["y_pred"]
+        return super().evaluation_step(batch, training)
+
     def _outputs(self, batch: Batch, training: bool) -> Tensor:
         if self.module_.training != training or self.criterion_.training != training:
             self.module_.train(training)

@@ -8,14 +8,13 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 # Each rule's learning rate, as a multiple of AdamW's.
-RATES = {"adam": 1.0, "muon": 10.0, "gate": 5.0}
+RATES = {"adam": 1.0, "muon": 20.0, "gate": 10.0}
 MOMENTUM = 0.95
-REFRESH = 1
 BETAS = (0.9, 0.95)
 # The pull of each input gate towards zero, as a share of its learning rate.
-GATE_PULL = 0.05
-# The coefficients of each Newton-Schulz step.
-NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 3
+GATE_PULL = 0.03
+NEWTON_SCHULZ_STEPS = 3
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 class AutoOptimizer(torch.optim.Optimizer):
@@ -53,20 +52,14 @@ class AutoOptimizer(torch.optim.Optimizer):
         for weight in weights:
             state = self.state[weight]
             if not state:
-                state.update(momentum=torch.zeros_like(weight), age=0)
+                state["momentum"] = torch.zeros_like(weight)
             momentum = state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
             update = weight.grad.lerp_(momentum, MOMENTUM)
             stack = update if weight.ndim == 3 else update.reshape(1, len(update), -1)
             norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
-            stack = stack.div_(norms.clamp_(min=1e-12)).to(group["dtype"])
-            is_tall = stack.shape[1] > stack.shape[2]
-            if state["age"] < REFRESH or not state["age"] % REFRESH:
-                state["whitener"] = whitener(stack.mT if is_tall else stack)
-            state["age"] += 1
-            white = state["whitener"].to(stack.dtype)
-            update = stack.bmm(white.mT) if is_tall else white.bmm(stack)
+            stack = orthogonalize(stack.div_(norms.clamp_(min=1e-12)).to(group["dtype"]))
             weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(update.view(weight.shape), alpha=group["lr"])
+            weight.sub_(stack.reshape(weight.shape), alpha=group["lr"])
 
     def _adam(self, weights: list[Any], group: dict[str, Any]) -> None:
         for weight in weights:
@@ -101,14 +94,12 @@ class AutoOptimizer(torch.optim.Optimizer):
                 weight.sub_(weight.clamp(-pull, pull))
 
 
-def whitener(stack: Tensor) -> Tensor:
-    """Return, for each wide matrix of norm one, the factor that brings its singular values near one."""
-    product, eye = None, torch.eye(stack.shape[1], dtype=stack.dtype, device=stack.device)
-    factor = None
-    for first, second, third in NEWTON_SCHULZ:
-        if factor is not None:
-            stack = factor.bmm(stack)
+def orthogonalize(stack: Tensor) -> Tensor:
+    """Bring the singular values of each matrix in `stack`, which are at most one, nearer one."""
+    if stack.shape[1] > stack.shape[2]:
+        return orthogonalize(stack.mT).mT
+    first, second, third = NEWTON_SCHULZ
+    for _ in range(NEWTON_SCHULZ_STEPS):
         gram = stack.bmm(stack.mT)
-        factor = gram.baddbmm(gram, gram, beta=second, alpha=third).add_(eye, alpha=first)
-        product = factor if product is None else factor.bmm(product)
-    return product
+        stack = stack.baddbmm(gram.baddbmm(gram, gram, beta=second, alpha=third), stack, beta=first)
+    return stack

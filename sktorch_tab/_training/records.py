@@ -11,7 +11,9 @@ from skorch.callbacks import Callback
 from torch import Tensor
 from tqdm.auto import tqdm
 
-CAL = ()
+from sktorch_tab._training.batches import Rows
+
+TEMPERATURES = (1.2, 1.5, 2.0)
 METRICS = ("train_loss", "valid_loss", "train_acc", "valid_acc", "valid_score")
 
 
@@ -47,10 +49,8 @@ class Measure(Callback):
                     batch[loss] = float(batch[loss])
                 losses, sizes = ([batch[key] for batch in batches] for key in (loss, size))
                 value = float(np.average(losses, weights=sizes))
-                if CAL and not training and net.criterion_.name == "cross_entropy":
-                    o = torch.cat(self.outputs_).T[None].contiguous()
-                    t = torch.from_numpy(dataset_valid.in_use()[0])
-                    value = min(value, *(float(net.criterion_(o / T, t).mean()) for T in CAL))
+                if not training and hasattr(net, "classes"):
+                    value = min(value, self._softened_loss(net, dataset_valid))
                 self._record(net, loss, value)
             if hits := self.hits_[training]:
                 self._record(net, f"{prefix}_acc", torch.cat(hits).double().mean().item())
@@ -59,6 +59,14 @@ class Measure(Callback):
         net.history.record("lr", float(net.optimizer_.param_groups[-1]["lr"]))
         net.history.record("dur", time.perf_counter() - self.start_)
         self.hits_, self.outputs_ = {}, []
+
+    def _softened_loss(self, net: Any, held: Rows) -> float:
+        """Return about the loss after calibration, so that overconfidence alone stops nothing."""
+        logits = torch.cat([outputs.T for outputs in self.outputs_], 1).cpu()
+        targets, weights = held.in_use()
+        trials = logits.double() / torch.tensor(TEMPERATURES)[:, None, None]
+        losses = net.criterion_(trials, torch.from_numpy(targets)).numpy()
+        return float(np.average(losses, 1, weights).min())
 
     def _record(self, net: Any, name: str, value: float) -> None:
         if name == "valid_score" and math.isnan(value):

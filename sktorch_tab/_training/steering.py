@@ -1,29 +1,18 @@
-"""Callbacks that steer the training: its rate, its dropout, its average and its end."""
+"""Callbacks that steer the training: its rate, its average and its end."""
 
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from skorch.callbacks import Callback
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from sktorch_tab._inputs.rows import take
 from sktorch_tab._training.net import StopTraining
 
 AVERAGE_DECAY = 0.95
 # A smaller relative gain than this does not renew the patience.
 MIN_GAIN = 1e-3
-MAX_DROPOUT = 0.4
-DROPOUT_POWER = 1
-DROPOUT_FLOOR = 0.05
-GROW_PULL = 2.0
-GROW_DECAY = 1.0
-MAX_PULL = 0.4
-MAX_DECAY = 1.0
-STALL = 0.0
-_BASELINE_VALUES = 2**20
 
 
 class CosineSchedule(Callback):
@@ -84,39 +73,6 @@ class WeightAverage(Callback):
         held = [weight.clone() for weight in self.weights_]
         _load(self.weights_, self.aside_)
         self.aside_ = held
-
-
-class NoiseDropout(Callback):
-    """Set the dropout from the share of the loss that the network cannot explain.
-
-    Noisy targets gain from much dropout, and precise ones lose by any.
-    """
-
-    def on_train_begin(self, net: Any, X: Any = None, **kwargs: Any) -> None:
-        targets, weights = (X[1] or X[0]).in_use()
-        step = 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES
-        constant = np.tile(net.module__output_bias, (len(targets[::step]), 1))
-        self.baseline_ = net.criterion_.mean(constant, targets[::step], take(weights, np.s_[::step]))
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        epoch = net.history[-1]
-        loss = epoch.get("valid_loss", epoch["train_loss"])
-        unexplained = min(max(loss, 0) / max(self.baseline_, 1e-12), 1)
-        rate = MAX_DROPOUT * unexplained**DROPOUT_POWER - DROPOUT_FLOOR
-        net.module_.dense.dropout.rate = max(0, round(rate, 2))
-
-
-class Tighten(Callback):
-    """Regularise more after each epoch that helped the training rows but not the held-out ones."""
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        if len(net.history) < 2:
-            return
-        before, now = net.history[-2], net.history[-1]
-        if now["valid_loss"] > max(before["valid_loss"] * (1 - STALL), now["train_loss"]):
-            for group in net.optimizer_.param_groups:
-                group["pull"] = min(group["pull"] * GROW_PULL, MAX_PULL)
-                group["weight_decay"] = min(group["weight_decay"] * GROW_DECAY, MAX_DECAY)
 
 
 class KeepBest(Callback):

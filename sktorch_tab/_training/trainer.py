@@ -12,18 +12,16 @@ import torch
 from skorch.callbacks import LRScheduler
 
 from sktorch_tab._inputs.targets import ClassTarget, Target
-from sktorch_tab._training import optimizer
 from sktorch_tab._training.batches import Rows, values_per_row
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import MemberLoss
 from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
 from sktorch_tab._training.optimizer import RATES, AutoOptimizer
 from sktorch_tab._training.records import Measure, Progress, diverged
+from sktorch_tab._training.regularization import Regularize
 from sktorch_tab._training.steering import (
     CosineSchedule,
     KeepBest,
-    NoiseDropout,
-    Tighten,
     WeightAverage,
 )
 from sktorch_tab.nn._members import MemberModule
@@ -43,7 +41,8 @@ class Plan:
     optimizer: Any = "auto"
     rules: Sequence[tuple[str, str]] = ()  # For the default optimizer: name patterns and rules.
     smoothing: float = 0.0
-    dropout: float | None = None  # None follows the noise.
+    dropout: float = 0.0
+    adapts: Sequence[str] = ()  # Which of "dropout", "weight_decay" and "gate" follow the losses.
     schedule: str | None = "cosine"
     warm_up: float = 0.0
     average_weights: bool = True
@@ -94,18 +93,18 @@ def train(
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
     net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
     for group in net.optimizer_.param_groups:
-        group["lr"] = plan.learning_rate * optimizer.RATES[group.get("rule", "adam")]
+        group["lr"] = plan.learning_rate * RATES[group.get("rule", "adam")]
+        if "weight_decay" in group and "weight_decay" not in plan.adapts:
+            group["weight_decay"] = plan.weight_decay
+    if "dropout" not in plan.adapts:
+        net.module_.dense.dropout.rate = plan.dropout
     first: list[Any] = [Measure(score)]
     last: list[Any] = [Progress()] if plan.verbose else []
     if plan.schedule == "cosine":
         n_steps = plan.max_epochs * math.ceil(len(rows) / plan.batch_size)
         first.append(CosineSchedule(n_steps, plan.warm_up))
-    if plan.dropout is None:
-        first.append(NoiseDropout())
-    else:
-        net.module_.dense.dropout.rate = plan.dropout
-    if held_out and plan.optimizer == "auto":
-        first.append(Tighten())
+    if plan.adapts:
+        first.append(Regularize(dropout="dropout" in plan.adapts, decay="weight_decay" in plan.adapts))
     if plan.patience and held_out:
         last.append(KeepBest("valid_score" if score else "valid_loss", plan.patience))
     net.callbacks = [*first, *plan.callbacks, *last]
@@ -118,7 +117,7 @@ def train(
         net.partial_fit((rows, held_out))
     finally:
         # What stays must open without a GPU, and hold nothing that grows with the rows.
-        _move(net, "cpu")
+        move_to_cpu(net)
         net.module_.eval().zero_grad()
         net.callbacks, net.callbacks_ = None, []
         for epoch in net.history[-net.max_epochs :]:
@@ -157,6 +156,11 @@ def _optimizer_arguments(plan: Plan) -> dict[str, Any]:
     if plan.optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
         arguments["optimizer__fused"] = True
     return arguments
+
+
+def move_to_cpu(net: MemberNet) -> None:
+    """Leave `net` so that it opens without a GPU."""
+    _move(net, "cpu")
 
 
 def _move(net: MemberNet, device: str) -> None:

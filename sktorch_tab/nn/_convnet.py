@@ -123,14 +123,18 @@ class ConvNet(MemberModule):
         return self.dense(x.permute(0, 2, 3, 1).flatten(1).T[None])
 
     def _distorted(self, x: Tensor) -> Tensor:
-        turn, zoom, right, down = self._rng.uniform(-1, 1, (4, len(x)))
+        turn, zoom, right, down = self._rng.uniform(-1, 1, (4, len(x), 1, 1))
         cos, sin = (1 + ZOOM * zoom) * np.array([np.cos(TURN * turn), np.sin(TURN * turn)])
         aspect = x.shape[2] / x.shape[3]
-        maps = np.array([[cos, -sin * aspect, 2 * SHIFT * right], [sin / aspect, cos, 2 * SHIFT * down]])
-        theta = torch.from_numpy(maps).permute(2, 0, 1).to(x, non_blocking=True)
-        with torch.autocast(x.device.type, enabled=False):
-            grid = functional.affine_grid(theta, list(x.shape), align_corners=False)
-            return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+        maps = np.array([[cos, sin / aspect], [-sin * aspect, cos], [2 * SHIFT * right, 2 * SHIFT * down]])
+        across, along, shift = torch.from_numpy(maps).to(x, non_blocking=True).movedim(1, 2)
+        # Written out, because `affine_grid` would round the coordinates under autocast.
+        rows, columns = (
+            torch.linspace(1 / side - 1, 1 - 1 / side, side, dtype=x.dtype, device=x.device)
+            for side in x.shape[2:]
+        )
+        grid = (across * columns + (along * rows[:, None] + shift)).movedim(1, 3)
+        return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 
 def n_halvings(size: Sequence[int]) -> int:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from sktorch_tab.nn._members import new_weights
 
 _SQUASH_LIMIT = 3.0
-_RAMP_HEIGHT = 1.0
+_RAMP_HEIGHT = 0.75
 
 
 class Ramps(nn.Module):

@@ -37,12 +37,12 @@ def read_frame(estimator: BaseEstimator, X: Any, *, reset: bool) -> pd.DataFrame
 
 
 def like_input(transformer: Any, X: Any, columns: list[Any]) -> Any:
-    """Join transformed columns: a frame where `X` was pandas, and otherwise an array."""
-    if not isinstance(X, pd.DataFrame):
+    """Join transformed columns: a pandas frame where `X` was any frame, and otherwise an array."""
+    if not is_frame(X):
         array = np.column_stack([np.asarray(column) for column in columns])
         return pd.DataFrame(array).infer_objects().to_numpy() if array.dtype == object else array
     named = dict(zip(transformer.get_feature_names_out(), columns, strict=True))
-    return pd.DataFrame(named, X.index, copy=False)
+    return pd.DataFrame(named, X.index if isinstance(X, pd.DataFrame) else None, copy=False)
 
 
 def is_frame(X: Any) -> bool:

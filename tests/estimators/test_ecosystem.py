@@ -5,19 +5,30 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from helpers import classifier, every_classifier, mixed_frame, regressor, two_classes
 from numpy.testing import assert_allclose
 from scipy.stats import loguniform
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.inspection import PartialDependenceDisplay, permutation_importance
-from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, RandomizedSearchCV, TunedThresholdClassifierCV, cross_val_predict, cross_validate
+from sklearn.model_selection import (
+    GridSearchCV,
+    HalvingGridSearchCV,
+    RandomizedSearchCV,
+    TunedThresholdClassifierCV,
+    cross_val_predict,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 from skrub import TableVectorizer
-
-from helpers import classifier, every_classifier, mixed_frame, regressor, two_classes
 
 X, y = mixed_frame()
 LABELS = np.where(y > 1, "high", "low")

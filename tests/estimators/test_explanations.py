@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import both_tabular, classifier, mixed_frame, regressor
 from numpy.testing import assert_allclose
 from sklearn.cluster import KMeans
 from sklearn.feature_selection import SelectFromModel
@@ -8,7 +9,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 
-from helpers import both_tabular, classifier, mixed_frame, regressor
 from sktorch_tab import TabularEmbedder
 from sktorch_tab.datasets import make_stars
 

@@ -8,13 +8,24 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from helpers import (
+    classifier,
+    every_classifier,
+    every_estimator,
+    image_classifier,
+    mixed_frame,
+    outputs,
+    real_table,
+    regressor,
+    sequence_classifier,
+    two_classes,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss, root_mean_squared_error
 from skorch import NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import Callback
 
-from helpers import classifier, every_classifier, every_estimator, image_classifier, mixed_frame, outputs, real_table, regressor, sequence_classifier, two_classes
 from sktorch_tab import TabularClassifier, TabularRegressor
 
 
@@ -148,7 +159,7 @@ def test_an_interrupted_fit_leaves_nothing(make, error):
 @every_estimator
 def test_a_pickle_holds_no_rows(make):
     sizes = []
-    for n_rows in (2000, 8000):
+    for n_rows in (4000, 16_000):
         X, y = two_classes(make, n_rows)
         model = make(max_epochs=1, batch_size=200).fit(X, y, X_val=X, y_val=y)
         sizes.append(len(pickle.dumps(model)))
@@ -157,7 +168,7 @@ def test_a_pickle_holds_no_rows(make):
 
 @every_classifier
 def test_verbose(make, capsys):
-    make(verbose=True, cv=3, max_epochs=2).fit(*two_classes(make))
+    make(verbose=True, early_stopping=True, max_epochs=2).fit(*two_classes(make))
     printed, bar = capsys.readouterr()
     assert [printed.count(name) for name in ("train_loss", "valid_loss", "valid_acc")] == [2, 2, 2]
     assert "%|" in bar

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import Spy, image_classifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
-from helpers import Spy, image_classifier
 from sktorch_tab import ImageClassifier
 
 

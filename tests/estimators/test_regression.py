@@ -1,12 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import mixed_frame, regressor
 from numpy.testing import assert_allclose
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import TimeSeriesSplit
 
-from helpers import mixed_frame, regressor
 from sktorch_tab import TabularRegressor
 
 LINEAR = {"hidden_layer_sizes": (), "numeric_encoding": "standard", "random_state": 0}

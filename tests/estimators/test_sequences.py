@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import sequence_classifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, cross_val_score
 
-from helpers import sequence_classifier
 from sktorch_tab import SequenceClassifier
 
 

@@ -4,11 +4,19 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import (
+    classifier,
+    every_classifier,
+    every_estimator,
+    mixed_frame,
+    outputs,
+    regressor,
+    two_classes,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import roc_auc_score
 
-from helpers import classifier, every_classifier, every_estimator, mixed_frame, outputs, regressor, two_classes
 from sktorch_tab import TabularClassifier
 
 
@@ -138,6 +146,6 @@ def test_class_weight_is_a_weight_for_each_row(make):
     y[:60] = 0
     for class_weight, weights in [({1: 4}, 1 + 3.0 * y), ("balanced", np.where(y, 2, 2 / 3))]:
         expected = make().fit(X, y, weights).predict_proba(X)
-        assert_allclose(make(class_weight=class_weight).fit(X, y).predict_proba(X), expected, atol=0.02)
+        assert_allclose(make(class_weight=class_weight).fit(X, y).predict_proba(X), expected, atol=1e-4)
     with pytest.raises(ValueError, match="Negative values in class_weight"):
         make(class_weight={0: -1}).fit(X, y)

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
+from helpers import Spy, classifier, every_estimator, mixed_frame, outputs, regressor, two_classes
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import f1_score, make_scorer, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 
-from helpers import Spy, classifier, every_estimator, mixed_frame, outputs, regressor, two_classes
 from sktorch_tab import TabularClassifier, make_tabular_pipeline
 
 X, y = mixed_frame()
@@ -175,7 +175,7 @@ def test_probabilities_are_calibrated_on_held_out_rows():
 def test_a_routed_search_passes_groups_and_weights_on():
     groups, weights = np.arange(300) // 10, 1.0 + np.arange(300) % 3
     with sklearn.config_context(enable_metadata_routing=True):
-        model = regressor().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        model = regressor().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         search = GridSearchCV(make_tabular_pipeline(model), {"model__dropout": [0.1]}, cv=GroupKFold(2))
         search.fit(X, y, groups=groups, sample_weight=weights)
     assert_allclose(search.predict(X), outputs(regressor(dropout=0.1).fit(X, y, weights, groups=groups), X))

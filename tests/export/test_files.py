@@ -12,19 +12,24 @@ import pytest
 import skops.io
 import torch
 from category_encoders import CountEncoder
+from helpers import ROOT, Spy, classifier, every_estimator, mixed_frame, regressor, two_classes
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, KFold, TunedThresholdClassifierCV
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    KFold,
+    TunedThresholdClassifierCV,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer
-
-from helpers import ROOT, Spy, classifier, every_estimator, mixed_frame, regressor, two_classes
-from sktorch_tab import load, save
 from stored_models import CASES, FIXTURES, FRAME, LABEL, NUMBER, answers
+
+from sktorch_tab import load, save
 
 
 class Unchanged(TransformerMixin, BaseEstimator):
@@ -124,7 +129,7 @@ def test_a_search_gives_its_best_estimator(path):
 @every_estimator
 def test_the_size_does_not_follow_the_rows(make, path):
     sizes = []
-    for n_rows in (2000, 8000):
+    for n_rows in (4000, 16_000):
         X, y = two_classes(make, n_rows)
         model = make(max_epochs=1, batch_size=200, cv=list(KFold(3).split(X)), callbacks=[Spy()])
         loaded = stored(model.fit(X, y), path)

@@ -6,14 +6,23 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from helpers import (
+    classifier,
+    image_classifier,
+    mixed_frame,
+    outputs,
+    real_table,
+    regressor,
+    sequence_classifier,
+    two_classes,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from stored_models import FRAME, LABEL
 
-from helpers import classifier, image_classifier, mixed_frame, outputs, real_table, regressor, sequence_classifier, two_classes
 from sktorch_tab import TabularEmbedder, make_tabular_pipeline, to_onnx
 from sktorch_tab.datasets import make_stars
-from stored_models import FRAME, LABEL
 
 SERVE = """
 import json, sys

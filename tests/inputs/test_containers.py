@@ -8,11 +8,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from helpers import both_tabular, classifier, mixed_frame, outputs, regressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder
-
-from helpers import both_tabular, classifier, mixed_frame, outputs, regressor
 
 X, y = mixed_frame()
 X = X.mask(np.random.default_rng(1).random(X.shape) < 0.05)

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import classifier, mixed_frame, regressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
-from helpers import classifier, mixed_frame, regressor
 from sktorch_tab import TabularClassifier, TabularRegressor
 
 X, y = mixed_frame()

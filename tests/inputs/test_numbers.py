@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import classifier, mixed_frame, regressor
 from numpy.testing import assert_allclose, assert_array_equal
 
-from helpers import classifier, mixed_frame, regressor
 from sktorch_tab import TabularRegressor
 
 X, y = mixed_frame()

@@ -5,11 +5,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from helpers import classifier, outputs, regressor
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-
-from helpers import classifier, outputs, regressor
 
 N_ROWS = 24
 VALUES = {

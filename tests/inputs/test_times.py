@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from helpers import regressor
 from numpy.testing import assert_allclose
 
-from helpers import regressor
 from sktorch_tab import TabularRegressor
 
 SECONDS = np.random.default_rng(0).integers(0, 3 * 365 * 86_400, 1500)
@@ -18,7 +18,7 @@ def frame_of(values):
 
 @pytest.mark.parametrize(
     "target",
-    [SECONDS / 1e7, TIMES.dt.hour > 11, TIMES.dt.weekday > 4, TIMES.dt.month.isin([6, 7, 8])],
+    [SECONDS / 1e7, TIMES.dt.hour > 11, TIMES.dt.day_of_week > 4, TIMES.dt.month.isin([6, 7, 8])],
     ids=["trend", "day", "week", "year"],
 )
 def test_trend_and_cycles(target):

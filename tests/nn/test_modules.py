@@ -3,13 +3,13 @@ import pandas as pd
 import pytest
 import torch
 from category_encoders import BinaryEncoder, CountEncoder
+from helpers import image_classifier, sequence_classifier, two_classes
 from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder, StandardScaler
 from skorch import NeuralNetClassifier
 
-from helpers import image_classifier, sequence_classifier, two_classes
 from sktorch_tab import ColorNormalizer, Log10Scaler, RareLevelLumper
 from sktorch_tab.datasets import make_stars
 from sktorch_tab.nn import BiLSTM, ConvNet, EmbeddingMLP

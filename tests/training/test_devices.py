@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from helpers import every_estimator, mixed_frame, outputs, regressor, two_classes
 from numpy.testing import assert_allclose
 from skorch.callbacks import Callback
 
-from helpers import every_estimator, mixed_frame, outputs, regressor, two_classes
 from sktorch_tab._training import batches
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

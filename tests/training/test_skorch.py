@@ -6,12 +6,21 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
-from skorch.callbacks import Callback, Checkpoint, EarlyStopping, EpochScoring, Freezer, GradientNormClipping, LRScheduler, PrintLog
-
 from helpers import classifier, every_estimator, mixed_frame, regressor, two_classes
-from sktorch_tab.datasets import make_stars
+from numpy.testing import assert_allclose
+from skorch.callbacks import (
+    Callback,
+    Checkpoint,
+    EarlyStopping,
+    EpochScoring,
+    Freezer,
+    GradientNormClipping,
+    LRScheduler,
+    PrintLog,
+)
 from stars import CLASSIC, star_pipeline
+
+from sktorch_tab.datasets import make_stars
 
 X, y = mixed_frame()
 

@@ -1,0 +1,90 @@
+"""Which groups of rows are worth a count and a target mean."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from sktorch_tab._inputs.groups import Key, cells_of
+from sktorch_tab._inputs.means import Supervision
+from sktorch_tab._inputs.quantities import DAY
+from sktorch_tab._inputs.scales import even_points
+
+# With fewer levels than this, the network learns them well enough by itself.
+MIN_LEVELS = 20
+MIN_ROWS_PER_SPAN = 8
+FINE_BINS, COARSE_BINS = 255, 16
+MIN_ROWS_FOR_FINE_BINS = 1000
+MAX_PAIRED, MAX_PAIRS = 12, 8
+# How many standard errors a gain must have. A useless mean is one more thing to overfit.
+FINE_EVIDENCE, PAIR_EVIDENCE = 8.0, 5.0
+# The search looks at no more rows than this.
+MAX_ROWS = 250_000
+
+
+def span_keys(position: int, seconds: np.ndarray) -> list[Key]:
+    """Return keys for the days and the hours, where they hold enough rows to have a mean."""
+    start, n_distinct = np.fmin.reduce(seconds), len(pd.unique(seconds))
+    keys: list[Key] = []
+    for width in (DAY, DAY / 24):
+        size = (np.fmax.reduce(seconds) - start) // width + 2
+        if size * MIN_ROWS_PER_SPAN <= len(seconds) and (not keys or keys[-1].size < n_distinct):
+            keys.append(Key.between(position, start + width * np.arange(size)))
+    return keys
+
+
+def fine_keys(position: int, values: np.ndarray, supervision: Supervision) -> list[Key]:
+    """Return a key of narrow intervals, if the target has steps that ramps are too wide for."""
+    if len(supervision.summaries) > 1 or len(values) < MIN_ROWS_FOR_FINE_BINS:
+        return []
+    rows, supervision = _sampled(supervision)
+    values = values[rows]
+    ordered = np.sort(values[~np.isnan(values)])
+    if not len(ordered) or len(points := even_points(ordered, FINE_BINS)) < 2 * COARSE_BINS:
+        return []
+    key = Key.between(position, points[:-1] + np.diff(points) / 2)
+    cells, target = key.of(values), supervision.summaries[0]
+    # Fit ramps to the narrow intervals' means, and look for a pattern in what is left.
+    knots = points.searchsorted(even_points(ordered, COARSE_BINS)) + 1
+    ramps = np.clip((np.arange(key.size)[:, None] - knots[:-1]) / np.diff(knots).clip(1), 0, 1)
+    basis = np.c_[np.ones(key.size), np.arange(key.size) == 0, ramps]
+    counts, sums = (np.bincount(cells, weights, key.size) for weights in (None, target))
+    rest = target - (basis @ np.linalg.lstsq(basis.T * counts @ basis, basis.T @ sums)[0])[cells]
+    products = rest * replace(supervision, summaries=[rest]).means(cells, key.size)[1][0]
+    return [key] if products.sum() > FINE_EVIDENCE * np.linalg.norm(products) else []
+
+
+def key_pairs(keys: list[Key], read: dict[int, np.ndarray], supervision: Supervision) -> list[list[Key]]:
+    """Return, one after another, the pairs whose means say the most that is not yet known."""
+    keys = sorted(keys, key=lambda key: -key.size)[:MAX_PAIRED]
+    pairs = [[a, b] for a, b in combinations(keys, 2) if a.column != b.column and a.size > MIN_LEVELS]
+    if not pairs or len(supervision.summaries) > 1:
+        return []
+    rows, supervision = _sampled(supervision)
+    read = {key.column: read[key.column][rows] for key in keys}
+
+    def means(keys: list[Key]) -> np.ndarray:
+        places, known = pd.factorize(np.r_[0, cells_of(keys, read)])
+        return supervision.means(places[1:], len(known))[1][0]
+
+    target = supervision.summaries[0]
+    basis = np.linalg.qr(np.column_stack([np.ones(len(target)), *(means([key]) for key in keys)]))[0]
+    rest = np.array([target, *map(means, pairs)])
+    rest -= rest @ basis @ basis.T
+    chosen = []
+    for _ in range(MAX_PAIRS):
+        norms = np.linalg.norm(rest, axis=1) + 1e-6
+        evidence = rest[1:] @ rest[0] / norms[1:] / norms[0] * len(target) ** 0.5
+        if evidence[best := evidence.argmax()] < PAIR_EVIDENCE:
+            break
+        chosen.append(pairs[best])
+        unit = rest[best + 1] / norms[best + 1]
+        rest -= np.outer(rest @ unit, unit)
+    return chosen
+
+
+def _sampled(supervision: Supervision) -> tuple[slice, Supervision]:
+    rows = slice(None, None, 1 + len(supervision.folds) // MAX_ROWS)
+    weights = None if supervision.weights is None else supervision.weights[rows]
+    return rows, Supervision([supervision.summaries[0][rows]], weights, supervision.folds[rows])

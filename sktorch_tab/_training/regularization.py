@@ -1,0 +1,62 @@
+"""Regularisation that follows what the losses show, so that one default serves all tables."""
+
+from typing import Any
+
+import numpy as np
+from skorch.callbacks import Callback
+
+from sktorch_tab._inputs.rows import take
+from sktorch_tab._training.optimizer import GATE_PULL
+
+# Below, the noise is the share of a constant prediction's loss that the network still has.
+DROPOUT_PER_NOISE = 0.4
+DROPOUT_OFFSET = -0.05
+# Falls with the square root of the rows, from this at a thousand.
+DECAY_PER_NOISE = 0.2
+# An epoch that overfits multiplies the decay and the gates' pull by one plus this, or by less
+# where the noise is under `LOW_NOISE`.
+GROWTH = 0.5
+LOW_NOISE = 0.2
+MAX_PULL = 0.4
+MAX_DECAY = 1.0
+_BASELINE_VALUES = 2**20
+
+
+class Regularize(Callback):
+    """After each epoch, set the gates' pull and, if asked, the dropout and the weight decay.
+
+    Noisy targets gain from much regularisation, and precise ones lose by any.
+    """
+
+    def __init__(self, dropout: bool, decay: bool) -> None:
+        self.dropout, self.decay = dropout, decay
+
+    def on_train_begin(self, net: Any, X: Any = None, **kwargs: Any) -> None:
+        training, held = X
+        targets, weights = (held or training).in_use()
+        some = np.s_[:: 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES]
+        constant = np.tile(net.module__output_bias, (len(targets[some]), 1))
+        self.baseline_ = max(net.criterion_.mean(constant, targets[some], take(weights, some)), 1e-12)
+        self.scarcity_, self.factor_ = (1000 / len(training)) ** 0.5, 1.0
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        loss = epoch.get("valid_loss", epoch["train_loss"])
+        noise = float(np.clip(loss / self.baseline_, 0, 1))
+        if loss > epoch["train_loss"] and not epoch["valid_loss_best"]:
+            self.factor_ *= 1 + GROWTH * min(noise / LOW_NOISE, 1)
+        if self.dropout:
+            rate = DROPOUT_OFFSET + DROPOUT_PER_NOISE * noise
+            net.module_.dense.dropout.rate = max(0.0, round(rate, 2))
+        for group in net.optimizer_.param_groups:
+            if group.get("rule") == "gate":
+                group["pull"] = min(GATE_PULL * self.factor_, MAX_PULL)
+            elif group.get("rule") == "muon" and self.decay:
+                decay = net.optimizer__weight_decay + DECAY_PER_NOISE * noise * self.scarcity_
+                group["weight_decay"] = min(decay * self.factor_, MAX_DECAY)
+
+
+def regularization_reached(net: Any) -> dict[str, Any]:
+    """Return the dropout and the weight decay that a training ended with."""
+    decay = max(group.get("weight_decay", 0.0) for group in net.optimizer_.param_groups)
+    return {"dropout": net.module_.dense.dropout.rate, "weight_decay": decay}
