@@ -37,7 +37,9 @@ class PeerFrame(TransformerMixin, BaseEstimator):
             X[f"{name}_month"], X[f"{name}_weekday"] = time.dt.month, time.dt.day_of_week
         for name, levels in self.levels_.items():
             text = X[name].fillna("missing")
-            X[name] = text if self.as_text else pd.Categorical(text.where(text.isin(levels)), levels)
+            X[name] = (
+                text if self.as_text else pd.Categorical(text.where(text.isin(levels)), levels)
+            )
         return X.astype(dict.fromkeys(X.select_dtypes(bool), np.int8))
 
 
@@ -79,7 +81,9 @@ def sklearn_mlp(X, classify, seed, threads):
     model = (
         MLPClassifier(random_state=seed)
         if classify
-        else TransformedTargetRegressor(MLPRegressor(random_state=seed), transformer=StandardScaler())
+        else TransformedTargetRegressor(
+            MLPRegressor(random_state=seed), transformer=StandardScaler()
+        )
     )
     return make_pipeline(PeerFrame(fill=True), encode, model)
 

@@ -50,8 +50,12 @@ def run(folder, results, models, seed, threads):
             key = (table.name, name, seed, threads)
             if key not in done:
                 loss, seconds = measure(name, split, table.task == "classification", seed, threads)
-                pd.DataFrame([(*key, loss, seconds)]).to_csv(results, mode="a", header=False, index=False)
-                print(f"{table.name:20} {name:18} loss {loss:<10.5g} fit {seconds:.2f} s", flush=True)
+                pd.DataFrame([(*key, loss, seconds)]).to_csv(
+                    results, mode="a", header=False, index=False
+                )
+                print(
+                    f"{table.name:20} {name:18} loss {loss:<10.5g} fit {seconds:.2f} s", flush=True
+                )
 
 
 def main():

@@ -73,7 +73,9 @@ def read_stars(path):
             raise ValueError(f"{name} holds {unread.iloc[0]!r}, which is not a plain number.")
         table[name] = numbers
     if (unknown := table["Type"][~table["Type"].isin(range(len(STAR_TYPES)))]).size:
-        raise ValueError(f"Type must be 0 to 5, but star {unknown.index[0] + 1} has {unknown.iloc[0]}.")
+        raise ValueError(
+            f"Type must be 0 to 5, but star {unknown.index[0] + 1} has {unknown.iloc[0]}."
+        )
     return table.astype({"Type": int}).assign(Spectral_Class=table["Spectral_Class"].str.upper())
 
 
@@ -90,9 +92,15 @@ def run(stars, out):
         "model__hidden_layer_sizes": [(32, 16), (64, 64)],
     }
     search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=3).fit(X_train, y_train)
-    print(f"Best parameters: {search.best_params_}\n\nOn {len(X_test)} stars that the search never saw:")
+    print(
+        f"Best parameters: {search.best_params_}\n\nOn {len(X_test)} stars that the search never saw:"
+    )
     predicted, labels = search.predict(X_test), range(len(STAR_TYPES))
-    print(classification_report(y_test, predicted, labels=labels, target_names=STAR_TYPES, zero_division=0))
+    print(
+        classification_report(
+            y_test, predicted, labels=labels, target_names=STAR_TYPES, zero_division=0
+        )
+    )
 
     classic, accuracy = fit_classic(X, y, seed=0)
     print(f"Classic recipe, accuracy on its 20% holdout: {accuracy:.3f}")

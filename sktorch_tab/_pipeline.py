@@ -66,5 +66,3 @@ def make_tabular_pipeline(
         branches, remainder="passthrough", verbose_feature_names_out=prefix_transformed
     ).set_output(transform="pandas")
     return Pipeline([("frame", PandasFrame()), ("preprocess", preprocess), ("model", model)])
-
-

@@ -34,7 +34,11 @@ CASES = {
     "TabularEmbedder": (TabularEmbedder(**SMALL, max_epochs=3, random_state=0), FRAME, LABEL),
     "SequenceClassifier": (sequence_classifier(), SEQUENCES, ROW[:24] % 2),
     "ImageClassifier": (image_classifier(), IMAGES, ROW[:24] % 3),
-    "Pipeline": (make_tabular_pipeline(classifier(**SMALL), color=["color"], log10=["size"]), FRAME, LABEL),
+    "Pipeline": (
+        make_tabular_pipeline(classifier(**SMALL), color=["color"], log10=["size"]),
+        FRAME,
+        LABEL,
+    ),
 }
 
 

@@ -14,5 +14,7 @@ def test_stars_obey_physics():
 
 def test_colors_are_untidy_and_repeatable():
     colors = make_stars(random_state=0)[["Color"]]
-    assert colors["Color"].nunique() > 2 * ColorNormalizer().fit_transform(colors)["Color"].nunique()
+    assert (
+        colors["Color"].nunique() > 2 * ColorNormalizer().fit_transform(colors)["Color"].nunique()
+    )
     assert colors.equals(make_stars(random_state=0)[["Color"]])

@@ -29,7 +29,10 @@ def test_inside_a_search_and_on_given_axes():
     panels = TrainingCurveDisplay.from_estimator(search).ax_
     assert [axes.get_ylabel() for axes in panels] == ["Loss", "Accuracy", "Score"]
     _, axes = plt.subplots()
-    assert list(TrainingCurveDisplay.from_estimator(search, ax=axes).lines_) == ["train_loss", "valid_loss"]
+    assert list(TrainingCurveDisplay.from_estimator(search, ax=axes).lines_) == [
+        "train_loss",
+        "valid_loss",
+    ]
 
 
 def test_unfitted():

@@ -24,14 +24,19 @@ def pipeline():
 
 
 def test_cross_validate_with_probability_scorers(pipeline):
-    scores = cross_validate(pipeline, X, y, cv=3, scoring=["accuracy", "roc_auc_ovr", "neg_log_loss"])
+    scores = cross_validate(
+        pipeline, X, y, cv=3, scoring=["accuracy", "roc_auc_ovr", "neg_log_loss"]
+    )
     assert scores["test_accuracy"].min() > 0.9
     assert scores["test_roc_auc_ovr"].min() > 0.98
     assert scores["test_neg_log_loss"].min() > -0.3
 
 
 def test_search_in_two_processes_matches_the_serial_one(pipeline):
-    grid = {"preprocess__color__lump__n_levels": [1, 5], "model__hidden_layer_sizes": [(4,), (8, 8)]}
+    grid = {
+        "preprocess__color__lump__n_levels": [1, 5],
+        "model__hidden_layer_sizes": [(4,), (8, 8)],
+    }
     serial, parallel = (
         GridSearchCV(pipeline, grid, cv=2, scoring="neg_log_loss", n_jobs=n).fit(X, y).cv_results_
         for n in (1, 2)
@@ -46,10 +51,14 @@ def test_clone_and_pickle(pipeline):
     assert_array_equal(clone(pipeline).fit(X, y).predict_proba(X), expected)
 
 
-@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas, lambda f: f.iloc[:, ::-1]])
+@pytest.mark.parametrize(
+    "convert", [pl.from_pandas, pa.Table.from_pandas, lambda f: f.iloc[:, ::-1]]
+)
 def test_any_frame_in_any_column_order(pipeline, convert):
     dated = X.assign(seen=pd.date_range("2020", periods=len(X), tz="Asia/Tokyo"))
-    assert_allclose(pipeline.fit(dated, y).predict_proba(convert(dated)), pipeline.predict_proba(dated))
+    assert_allclose(
+        pipeline.fit(dated, y).predict_proba(convert(dated)), pipeline.predict_proba(dated)
+    )
     assert pipeline.fit(convert(dated), y)[-1].column_kinds_.loc["seen", "kind"] == "time"
 
 
@@ -76,7 +85,9 @@ def test_validation_rows_through_the_pipeline(pipeline):
     with pytest.raises(ValueError, match="transform_input"):
         pipeline.fit(X[:180], y[:180], model__X_val=X[180:], model__y_val=y[180:])
     with sklearn.config_context(enable_metadata_routing=True):
-        pipeline.set_params(transform_input=["X_val"]).fit(X[:180], y[:180], X_val=X[180:], y_val=y[180:])
+        pipeline.set_params(transform_input=["X_val"]).fit(
+            X[:180], y[:180], X_val=X[180:], y_val=y[180:]
+        )
     model = pipeline[-1]
     assert model.history_["valid_acc"][model.best_epoch_ - 1] == pipeline.score(X[180:], y[180:])
 
@@ -85,7 +96,9 @@ def test_defaults_on_the_real_stars(data_folder):
     stars = pd.read_csv(data_folder / "stars.csv")
     types = stars.pop("Type")
     shuffles = [StratifiedKFold(5, shuffle=True, random_state=seed) for seed in range(3)]
-    scores = [cross_val_score(star_pipeline(random_state=0), stars, types, cv=cv) for cv in shuffles]
+    scores = [
+        cross_val_score(star_pipeline(random_state=0), stars, types, cv=cv) for cv in shuffles
+    ]
     assert np.mean(scores) >= 0.99
 
 

@@ -51,7 +51,7 @@ class NeuralEstimator(BaseEstimator):
     cv: Any = "auto"
     early_stopping: bool | str = "auto"
     scoring: Any = None
-    patience: int = 8
+    patience: int = 6
     callbacks: Any = None
     device: str = "auto"
     precision: str = "auto"
@@ -237,7 +237,9 @@ class NeuralEstimator(BaseEstimator):
         self._target = self._learn_target(sample, classes)
         return self._target.encode(sample.y), self._row_weights(sample)
 
-    def _start_encoder(self, sample: Sample, weights: np.ndarray | None, supervision: Supervision | None) -> Inputs:
+    def _start_encoder(
+        self, sample: Sample, weights: np.ndarray | None, supervision: Supervision | None
+    ) -> Inputs:
         self._encoder, inputs = self._learn_encoder(replace(sample, weights=weights), supervision)
         return inputs
 
@@ -299,7 +301,9 @@ class NeuralEstimator(BaseEstimator):
         if weights["dense.output.weight"].dtype == np.float64:
             plan = replace(plan, precision="float64")
         self.net_ = build_net(self._module_class, arguments, self._target, plan, arguments["seed"])
-        self.net_.module_.eval().load_state_dict({k: as_tensor(v, "cpu") for k, v in weights.items()})
+        self.net_.module_.eval().load_state_dict(
+            {k: as_tensor(v, "cpu") for k, v in weights.items()}
+        )
         self._average = None
 
     def _train(self, plan: Plan, rows: Rows, held: Rows | None, **options: Any) -> None:
@@ -344,7 +348,9 @@ class NeuralEstimator(BaseEstimator):
 
     def _fitted_state(self) -> dict[str, Any]:
         own = ("_target", "_encoder", "_average", "_intervals", "_importances")
-        return {name: value for name, value in vars(self).items() if name.endswith("_") or name in own}
+        return {
+            name: value for name, value in vars(self).items() if name.endswith("_") or name in own
+        }
 
     def _set_fitted_state(self, state: dict[str, Any]) -> None:
         for name in self._fitted_state():

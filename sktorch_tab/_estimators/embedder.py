@@ -77,7 +77,9 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Tabular
     def _check_parameters(self) -> None:
         super()._check_parameters()
         if not is_auto(self.hidden_layer_sizes) and not layer_sizes(self.hidden_layer_sizes, ()):
-            raise ValueError("hidden_layer_sizes is empty, so there is no representation to return.")
+            raise ValueError(
+                "hidden_layer_sizes is empty, so there is no representation to return."
+            )
 
     def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
         return super()._learn_encoder(sample, None)

@@ -19,10 +19,10 @@ from sktorch_tab.nn import ConvNet
 from sktorch_tab.nn._convnet import POOLINGS, n_halvings
 
 # For images of up to 32x32. Each doubling of the size adds a narrow layer in front.
-CHANNELS = (32, 32, 64, 64, 64)
+CHANNELS = (16, 32, 64, 64)
 STEM_CHANNELS = 16
 HIDDEN = (128,)
-LEARNING_RATE = 0.003
+LEARNING_RATE = 0.0015
 WEIGHT_DECAY = 0.1
 DROPOUT = 0.0
 SMOOTHING = 0.05
@@ -83,6 +83,7 @@ class ImageClassifier(Classifier):
     augment: bool = True
     image_shape: Any = None
     channels: str = "auto"
+    activation: str = "relu"
 
     _module_class = ConvNet
 

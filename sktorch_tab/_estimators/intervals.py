@@ -96,4 +96,6 @@ def _evidence(bins: np.ndarray, values: np.ndarray) -> float:
     if not freedom or not values.var():
         return 0.0
     sums = np.bincount(bins, values - values.mean())
-    return float(((sums**2 / np.maximum(counts, 1)).sum() / values.var() - freedom) / (2 * freedom) ** 0.5)
+    return float(
+        ((sums**2 / np.maximum(counts, 1)).sum() / values.var() - freedom) / (2 * freedom) ** 0.5
+    )

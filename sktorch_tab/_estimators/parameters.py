@@ -141,7 +141,8 @@ numeric_encoding : {"auto", "standard", "none"}, default="auto"
     "auto" scales by median and quartiles, stops at the range seen in `fit`, and adds ramps
     between quantiles. "standard" scales by mean and deviation. "none" leaves numbers alone.""",
     "training_parameters": """\
-activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}, default="silu"
+activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}
+    The default is "silu", and for images "relu".
 dropout : float or "auto", default="auto"
     The share of hidden units dropped in training. For tables, "auto" follows the noise in the
     target from epoch to epoch.
@@ -152,7 +153,7 @@ learning_rate : float or "auto", default="auto"
     The peak rate. With the default optimizer it is AdamW's, and Muon runs at 20 times it.
     With a class, "auto" is that class's own default.
 weight_decay : float or "auto", default="auto"
-    With the default optimizer, the decoupled decay of the hidden matrices, which for tables
+    With the default optimizer, the decoupled decay of the layers' weights, which for tables
     "auto" raises when the held-out rows show overfitting. With a class it is passed on, and
     "auto" is that class's own default.
 schedule : {"auto", "cosine", "constant", None}, default="auto"
@@ -174,7 +175,7 @@ early_stopping : bool or "auto", default="auto"
     "auto" does so wherever rows are held out.
 scoring : str or callable, default=None
     A scikit-learn scorer to stop on, in place of the loss. It is `valid_score` in `history_`.
-patience : int, default=8
+patience : int, default=6
     How many epochs without a gain end the training.
 callbacks : list of skorch callbacks, default=None
 device : str, default="auto"

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn.utils import Tags
 
 from sktorch_tab._estimators.classifier import Classifier
@@ -12,24 +11,25 @@ from sktorch_tab._estimators.parameters import check_value, documented, is_auto,
 from sktorch_tab._estimators.samples import Sample
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.rows import Inputs, Ragged
-from sktorch_tab._inputs.sequences import SequenceEncoder, read_sequences
+from sktorch_tab._inputs.sequences import SequenceEncoder, change_gains, read_sequences
 from sktorch_tab._training.batches import Rows
 from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import BiLSTM
 from sktorch_tab.nn._bilstm import POOLINGS
 
-CHANNELS = (32, 32, 32)
+CHANNELS = (32, 32, 32, 32)
 # Convolutions halve a typical sequence until it has no more steps than this.
-LSTM_STEPS = 32
+LSTM_STEPS = 64
 LEARNING_RATE = 0.005
 WEIGHT_DECAY = 0.1
-DROPOUT = 0.1
+DROPOUT = 0.2
 SMOOTHING = 0.1
 BATCH_SIZE = 24
-# Small sets need a budget in steps, and large ones a few epochs.
-MIN_STEPS = 300
-MIN_EPOCHS = 10
-RULES = [("convs.[1-9]*.conv.weight", "muon")]
+# The budget is in updates. Beyond a small set's total of time steps, it grows with their root.
+MIN_UPDATES = 280
+SMALL_SET = 15_000
+MIN_EPOCHS = 5
+RULES = [("convs.[1-9]*.conv.weight", "muon"), ("*weight_[ih]h*", "adamw")]
 
 
 @documented
@@ -52,7 +52,7 @@ class SequenceClassifier(Classifier):
     pooling : {"mean_max", "mean", "max", "last"}, default="mean_max"
         How the steps are summed up. "last" takes each direction's final state.
     augment : bool, default=True
-        Whether training stretches, trims and rescales each sequence a little.
+        Whether training stretches, shifts and rescales each sequence a little.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The dense layers after the pooling. "auto" is none.
     <class_weight>
@@ -101,8 +101,7 @@ class SequenceClassifier(Classifier):
         return encoder, encoder.encode(sample.X)
 
     def _module_arguments(self, rows: Rows) -> dict[str, Any]:
-        typical = float(np.median(rows.inputs["X"].lengths))
-        n_halvings = max(0, math.ceil(math.log2(typical / LSTM_STEPS)))
+        n_halvings = max(0, math.ceil(math.log2(self._encoder.typical_length / LSTM_STEPS)))
         channels = layer_sizes(self.conv_channels, CHANNELS)
         if is_auto(self.conv_channels):
             channels += channels[-1:] * (n_halvings - len(channels))
@@ -112,6 +111,7 @@ class SequenceClassifier(Classifier):
             "n_layers": int(self.n_layers),
             "conv_channels": channels,
             "n_halvings": n_halvings,
+            "change_gains": change_gains(rows.inputs["X"]) if channels else None,
             "pooling": self.pooling,
             "hidden_layer_sizes": layer_sizes(self.hidden_layer_sizes, ()),
             "augment": bool(self.augment),
@@ -119,13 +119,14 @@ class SequenceClassifier(Classifier):
 
     def _default_plan(self, n_rows: int) -> Plan:
         batch_size, n_batches = self._batches(n_rows, max(BATCH_SIZE, min(n_rows // 100, 128)))
+        n_updates = MIN_UPDATES * max(1, n_rows * self._encoder.typical_length / SMALL_SET) ** 0.5
         return Plan(
             learning_rate=LEARNING_RATE,
             weight_decay=WEIGHT_DECAY,
             dropout=DROPOUT,
             smoothing=SMOOTHING,
             batch_size=batch_size,
-            max_epochs=max(MIN_EPOCHS, math.ceil(MIN_STEPS / n_batches)),
+            max_epochs=max(MIN_EPOCHS, math.ceil(n_updates / n_batches)),
             warm_up=0.1,
             rules=RULES,
             precision="float32",

@@ -28,14 +28,17 @@ from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import EmbeddingMLP
 from sktorch_tab.preprocessing._frames import read_frame
 
-HIDDEN = (64, 64)
+# The width of the two hidden layers, from this many rows on.
+WIDTHS = {0: 64, 100_000: 96, 1_000_000: 128}
 LEARNING_RATE = 0.01
-LINEAR_LEARNING_RATE = 0.1
+LINEAR_LEARNING_RATE = 0.05
 WEIGHT_DECAY = 0.05
-MIN_BATCHES = 16
-BATCH_SIZE = 512
-EPOCHS = 25
 WARM_UP = 0.1
+EPOCHS, MIN_EPOCHS = 20, 4
+# An epoch has `FEW_BATCHES` until they reach the usual size, and then more. From `MANY_BATCHES`
+# on they grow instead. Beyond `FULL_RATE_BATCHES`, the epochs and the rate fall.
+FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 12, 32, 128
+SMALLEST_BATCH, USUAL_BATCH, LARGEST_BATCH = 16, 512, 4096
 RULES = [("gate", "gate"), ("dense.hidden.*.weight", "muon")]
 
 
@@ -79,7 +82,9 @@ class TabularEstimator(NeuralEstimator):
     def _read(self, X: Any, *, reset: bool) -> Any:
         if not sparse.issparse(X):
             return read_frame(self, X, reset=reset)
-        matrix = validate_data(self, X, reset=reset, accept_sparse="csc", ensure_all_finite="allow-nan")
+        matrix = validate_data(
+            self, X, reset=reset, accept_sparse="csc", ensure_all_finite="allow-nan"
+        )
         return sparse.csc_array(matrix, dtype=np.float64)
 
     def _cv(self, sample: Sample) -> Any:
@@ -106,7 +111,11 @@ class TabularEstimator(NeuralEstimator):
         return encoder, inputs
 
     def _module_arguments(self, rows: Rows) -> dict[str, Any]:
-        layout, hidden = self._encoder.layout(), layer_sizes(self.hidden_layer_sizes, HIDDEN)
+        width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)
+        layout, hidden = (
+            self._encoder.layout(),
+            layer_sizes(self.hidden_layer_sizes, (width, width)),
+        )
         if hidden and is_auto(self.optimizer):
             groups: dict[Any, int] = {}
             sources = [*self._encoder.sources, *["tokens"] * bool(layout["n_tokens"])]
@@ -119,13 +128,17 @@ class TabularEstimator(NeuralEstimator):
         }
 
     def _default_plan(self, n_rows: int) -> Plan:
-        is_linear = not layer_sizes(self.hidden_layer_sizes, HIDDEN)
-        batch_size, n_batches = self._batches(n_rows, min(BATCH_SIZE, max(16, math.ceil(n_rows / MIN_BATCHES))))
+        is_linear = not is_auto(self.hidden_layer_sizes) and not np.size(self.hidden_layer_sizes)
+        size = max(min(n_rows / FEW_BATCHES, USUAL_BATCH), n_rows / MANY_BATCHES)
+        batch_size, n_batches = self._batches(
+            n_rows, math.ceil(np.clip(size, SMALLEST_BATCH, LARGEST_BATCH))
+        )
+        pace = min(1, FULL_RATE_BATCHES / n_batches) ** 0.5
         return Plan(
-            learning_rate=LINEAR_LEARNING_RATE if is_linear else LEARNING_RATE,
-            weight_decay=WEIGHT_DECAY,
+            learning_rate=(LINEAR_LEARNING_RATE if is_linear else LEARNING_RATE) * max(pace, 0.2),
+            weight_decay=0.0 if is_linear else WEIGHT_DECAY * pace,
             batch_size=batch_size,
-            max_epochs=EPOCHS,
+            max_epochs=max(MIN_EPOCHS, round(EPOCHS * pace)),
             warm_up=WARM_UP,
             rules=RULES,
             adapts=() if is_linear else ("dropout", "weight_decay", "gate"),
@@ -151,7 +164,9 @@ def _positions(chosen: Any, table: Any, parameter: str) -> list[int]:
     items = [] if chosen is None else [chosen] if np.isscalar(chosen) else list(chosen)
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != n_columns:
-            raise ValueError(f"The mask {parameter} has {len(items)} values for {n_columns} columns.")
+            raise ValueError(
+                f"The mask {parameter} has {len(items)} values for {n_columns} columns."
+            )
         return np.flatnonzero(items).tolist()
     names = table.columns if isinstance(table, pd.DataFrame) else []
     positions = []

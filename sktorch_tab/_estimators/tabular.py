@@ -115,7 +115,9 @@ default="squared_error"
         means = target.linked(module_outputs(self.net_.module_, inputs, self.device_))
         bounds = [
             mean[:, None] + model.bounds(error_clues(inputs, mean), coverage) * size[:, None]
-            for model, mean, size in zip(self._intervals, means.T, target.noise(means).T, strict=True)
+            for model, mean, size in zip(
+                self._intervals, means.T, target.noise(means).T, strict=True
+            )
         ]
         ends = np.stack(bounds, axis=1) * target.spread[:, None] + target.center[:, None]
         ends = np.maximum(ends, target.lowest)

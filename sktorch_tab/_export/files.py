@@ -120,7 +120,9 @@ def _rebuilt(value: Any, replace: Callable[[Any], Any]) -> Any:
 
 @cache
 def _known_names() -> list[str]:
-    scores = [item for name, item in vars(metrics).items() if name.endswith(("_score", "_corrcoef"))]
+    scores = [
+        item for name, item in vars(metrics).items() if name.endswith(("_score", "_corrcoef"))
+    ]
     return [*_WRAPPER_PARTS, *map(_full_name, scores)]
 
 

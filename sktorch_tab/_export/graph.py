@@ -64,7 +64,9 @@ class Graph:
         center, spread, low, high, fill = np.array(
             [(s.center, s.spread, s.low, s.high, np.nan if keep_gaps else s.fill) for s in scales]
         ).T
-        scaled = self("Min", self("Max", self("Div", self("Sub", value, center), spread), low), high)
+        scaled = self(
+            "Min", self("Max", self("Div", self("Sub", value, center), spread), low), high
+        )
         return self.cast(self("Where", self("IsNaN", value), fill, scaled), np.float32)
 
     def _constant(self, value: Any) -> str:

@@ -2,13 +2,10 @@
 
 import json
 import os
-import warnings
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
-import torch
 from onnx import helper
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,7 +13,8 @@ from sktorch_tab._estimators.image import ImageClassifier
 from sktorch_tab._estimators.sequence import SequenceClassifier
 from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
 from sktorch_tab._export.atomic import write_atomically
-from sktorch_tab._export.graph import INNER, ML_DOMAIN, ML_OPSET, OPSET, Graph, text
+from sktorch_tab._export.graph import ML_DOMAIN, ML_OPSET, OPSET, Graph, text
+from sktorch_tab._export.onnx_modules import exported
 from sktorch_tab._export.onnx_tables import cannot_express, flat_steps, table_input
 from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.targets import LOG_LINK_LOSSES, MAX_LOG, ClassTarget, NumberTarget
@@ -54,11 +52,14 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     *steps, estimator = flat_steps(getattr(model, "best_estimator_", model))
     graph = Graph()
     X, shape, kinds = _prepared_input(graph, estimator, steps)
-    network = _exported(estimator.net_.module_, shape)
+    network = exported(estimator.net_.module_, shape)
     graph.nodes.append(helper.make_node("Identity", [X], [network.graph.input[0].name]))
     graph.nodes += network.graph.node
     outputs = graph.cast(network.graph.output[0].name, np.float64)
-    metadata = {"inputs": kinds, "input_contract": {kind: CONTRACT[kind] for kind in kinds.values()}}
+    metadata = {
+        "inputs": kinds,
+        "input_contract": {kind: CONTRACT[kind] for kind in kinds.values()},
+    }
     if isinstance(estimator._target, ClassTarget):
         _classes(graph, outputs, estimator._target)
         metadata["classes"] = estimator.classes_.tolist()
@@ -84,7 +85,9 @@ def _prepared_input(
         X, kinds = table_input(graph, estimator, steps)
         return X, (len(estimator._encoder.sources),), kinds
     if steps or type(estimator) not in (SequenceClassifier, ImageClassifier):
-        raise cannot_express(steps[0] if isinstance(estimator, SequenceClassifier | ImageClassifier) else estimator)
+        raise cannot_express(
+            steps[0] if isinstance(estimator, SequenceClassifier | ImageClassifier) else estimator
+        )
     encoder = estimator._encoder
     if isinstance(estimator, ImageClassifier):
         return graph.input("X", np.float32, *encoder.shape), encoder.shape, {"X": "images"}
@@ -93,29 +96,12 @@ def _prepared_input(
     return X, (None, len(scales)), {"X": "sequences"}
 
 
-def _exported(module: torch.nn.Module, shape: tuple[int | None, ...]) -> onnx.ModelProto:
-    """Return `module` for any number of rows, and any size where `shape` has None."""
-    example = torch.zeros(3, *(size or 200 for size in shape), dtype=torch.float32)
-    free = [0, *(axis for axis, size in enumerate(shape, 1) if size is None)]
-    # The exporter warns about its own inner workings, which a user can do nothing about.
-    with warnings.catch_warnings(action="ignore"):
-        program: Any = torch.onnx.export(
-            deepcopy(module).float(),
-            (example,),
-            dynamic_shapes=(dict.fromkeys(free, torch.export.Dim.DYNAMIC),),
-            opset_version=OPSET,
-            verbose=False,
-        )
-    network = onnx.compose.add_prefix(program.model_proto, f"{INNER}net.")
-    for node in network.graph.node:
-        del node.metadata_props[:]  # Stack traces, with this machine's paths in them.
-    return network
-
-
 def _classes(graph: Graph, logits: str, target: ClassTarget) -> None:
     logits, classes = graph("Div", logits, target.temperature), target.classes
     if target.multilabel:
-        graph.output("label", graph.cast(graph("Greater", logits, 0.0), np.int64), np.int64, len(classes))
+        graph.output(
+            "label", graph.cast(graph("Greater", logits, 0.0), np.int64), np.int64, len(classes)
+        )
     else:
         labels = classes if classes.dtype.kind in "biuf" else text(*map(str, classes))
         best = graph("ArgMax", logits, axis=1, keepdims=0)

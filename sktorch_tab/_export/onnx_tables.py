@@ -39,7 +39,9 @@ def table_input(graph: Graph, model: Any, steps: list[Any]) -> tuple[str, dict[s
     """Return the codes and numbers for `model` behind `steps`, and the kind of each input."""
     encoder, feeds = model._encoder, _feeds(model, steps)
     for bag in encoder.bags:
-        what = f"Column {bag.name!r} is free text" if isinstance(bag, TextColumn) else "X was sparse"
+        what = (
+            f"Column {bag.name!r} is free text" if isinstance(bag, TextColumn) else "X was sparse"
+        )
         raise ValueError(
             f"{what}, which ONNX cannot encode exactly. Drop it, make it dense, or name it in "
             "categorical_features."
@@ -59,7 +61,11 @@ def table_input(graph: Graph, model: Any, steps: list[Any]) -> tuple[str, dict[s
     for column in encoder.coded:
         codes = column.codes(np.arange(len(column.levels) + 1)).astype(np.float32)
         parts.append(graph("Gather", codes, read[column.position]))
-    views = [(_view(graph, name, read[q.position]), s) for q in encoder.quantities for name, s in q.scales.items()]
+    views = [
+        (_view(graph, name, read[q.position]), s)
+        for q in encoder.quantities
+        for name, s in q.scales.items()
+    ]
     if views:
         values, scales = zip(*views, strict=True)
         parts.append(graph.scale(graph("Concat", *values, axis=1), scales))
@@ -74,18 +80,31 @@ def _feeds(model: Any, steps: list[Any]) -> list[Feed]:
         return [Feed(name) for name in getattr(model, "feature_names_in_", default)]
     preprocess, *others = steps
     if others or type(preprocess) is not ColumnTransformer or preprocess.transformer_weights:
-        raise cannot_express(others[-1] if type(preprocess) is ColumnTransformer and others else preprocess)
+        raise cannot_express(
+            others[-1] if type(preprocess) is ColumnTransformer and others else preprocess
+        )
     feeds = []
     for name, branch, _ in preprocess.transformers_:
         given = dict(pair[:2] for pair in preprocess.transformers).get(name, preprocess.remainder)
         if given == "drop" or not hasattr(branch, "feature_names_in_"):
             continue
         chain = [] if given == "passthrough" else flat_steps(branch)
-        allowed = [[], [Log10Scaler], [ColorNormalizer], [RareLevelLumper], [ColorNormalizer, RareLevelLumper]]
+        allowed = [
+            [],
+            [Log10Scaler],
+            [ColorNormalizer],
+            [RareLevelLumper],
+            [ColorNormalizer, RareLevelLumper],
+        ]
         if [type(step) for step in chain] not in allowed:
             raise cannot_express(branch)
-        feeds += [Feed(column, place, chain) for place, column in enumerate(branch.feature_names_in_)]
-    if len({feed.name for feed in feeds}) != model.n_features_in_ or len(feeds) != model.n_features_in_:
+        feeds += [
+            Feed(column, place, chain) for place, column in enumerate(branch.feature_names_in_)
+        ]
+    if (
+        len({feed.name for feed in feeds}) != model.n_features_in_
+        or len(feeds) != model.n_features_in_
+    ):
         raise cannot_express(preprocess)
     return feeds
 
@@ -113,7 +132,9 @@ def _read(graph: Graph, column: QuantityColumn | LevelColumn, feed: Feed) -> str
     """Return what `column.read` gives, of shape (rows, 1)."""
     if isinstance(column, LevelColumn):
         if feed.step(Log10Scaler):
-            raise ValueError(f"Column {feed.name!r} has logarithms as levels, which ONNX cannot match.")
+            raise ValueError(
+                f"Column {feed.name!r} has logarithms as levels, which ONNX cannot match."
+            )
         return _read_text(graph, column, feed)
     if feed.step(RareLevelLumper):
         return _read_text(graph, column, feed)
@@ -139,7 +160,9 @@ def _read_text(graph: Graph, column: Any, feed: Feed) -> str:
         values = pd.DataFrame(step.transform(frame)).iloc[:, feed.place]
     results = column.read(values)
     found = (match_colors if normalizer else match_levels)(graph, feed.name, known)
-    return graph("Gather", results.astype(np.int64) if results.dtype.kind == "i" else results, found)
+    return graph(
+        "Gather", results.astype(np.int64) if results.dtype.kind == "i" else results, found
+    )
 
 
 def _view(graph: Graph, name: str, values: str) -> str:

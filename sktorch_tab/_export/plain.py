@@ -41,7 +41,13 @@ RECORDS: dict[str, Any] = {
 ESTIMATORS: dict[str, Any] = {
     estimator.__name__: estimator
     for estimator in (
-        *(TabularClassifier, TabularRegressor, TabularEmbedder, SequenceClassifier, ImageClassifier),
+        *(
+            TabularClassifier,
+            TabularRegressor,
+            TabularEmbedder,
+            SequenceClassifier,
+            ImageClassifier,
+        ),
         *(ColorNormalizer, Log10Scaler, RareLevelLumper, PandasFrame),
     )
 }

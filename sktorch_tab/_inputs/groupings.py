@@ -25,10 +25,14 @@ MAX_ROWS = 250_000
 
 def span_keys(position: int, seconds: np.ndarray) -> list[Key]:
     """Return keys for the days and the hours, where they hold enough rows to have a mean."""
-    start, n_distinct = np.fmin.reduce(seconds), len(pd.unique(seconds))
+    distinct = pd.unique(seconds[~np.isnan(seconds)])
+    # Days are cut in the night if the rows show one, and otherwise at midnight in UTC.
+    by_hour = np.bincount((distinct // 3600 % 24).astype(int), minlength=24)
+    night = 3600 * by_hour.argmin() * (4 * by_hour.min() < by_hour.mean())
+    start, n_distinct = (distinct.min() - night) // DAY * DAY + night, len(distinct)
     keys: list[Key] = []
     for width in (DAY, DAY / 24):
-        size = (np.fmax.reduce(seconds) - start) // width + 2
+        size = (distinct.max() - start) // width + 2
         if size * MIN_ROWS_PER_SPAN <= len(seconds) and (not keys or keys[-1].size < n_distinct):
             keys.append(Key.between(position, start + width * np.arange(size)))
     return keys
@@ -55,10 +59,14 @@ def fine_keys(position: int, values: np.ndarray, supervision: Supervision) -> li
     return [key] if products.sum() > FINE_EVIDENCE * np.linalg.norm(products) else []
 
 
-def key_pairs(keys: list[Key], read: dict[int, np.ndarray], supervision: Supervision) -> list[list[Key]]:
+def key_pairs(
+    keys: list[Key], read: dict[int, np.ndarray], supervision: Supervision
+) -> list[list[Key]]:
     """Return, one after another, the pairs whose means say the most that is not yet known."""
     keys = sorted(keys, key=lambda key: -key.size)[:MAX_PAIRED]
-    pairs = [[a, b] for a, b in combinations(keys, 2) if a.column != b.column and a.size > MIN_LEVELS]
+    pairs = [
+        [a, b] for a, b in combinations(keys, 2) if a.column != b.column and a.size > MIN_LEVELS
+    ]
     if not pairs or len(supervision.summaries) > 1:
         return []
     rows, supervision = _sampled(supervision)
@@ -69,7 +77,9 @@ def key_pairs(keys: list[Key], read: dict[int, np.ndarray], supervision: Supervi
         return supervision.means(places[1:], len(known))[1][0]
 
     target = supervision.summaries[0]
-    basis = np.linalg.qr(np.column_stack([np.ones(len(target)), *(means([key]) for key in keys)]))[0]
+    basis = np.linalg.qr(np.column_stack([np.ones(len(target)), *(means([key]) for key in keys)]))[
+        0
+    ]
     rest = np.array([target, *map(means, pairs)])
     rest -= rest @ basis @ basis.T
     chosen = []

@@ -31,7 +31,9 @@ def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.
         images = images.astype(np.uint8 if fits else np.float32)
     if image_shape is not None:
         if images.shape[1:] not in [(math.prod(image_shape),), tuple(image_shape)]:
-            raise ValueError(f"X has shape {images.shape}, which does not fit image_shape={image_shape}.")
+            raise ValueError(
+                f"X has shape {images.shape}, which does not fit image_shape={image_shape}."
+            )
         images = images.reshape(-1, *image_shape)
     if images.ndim not in (3, 4):
         raise ValueError(
@@ -74,7 +76,10 @@ class ImageEncoder:
     def learn(cls, images: np.ndarray, weights: np.ndarray | None) -> Self:
         """Find each channel's mean and deviation, from an even sample of the images."""
         step = 1 + images.size // _SAMPLE_VALUES
-        some, weights = images[::step].astype(np.float64), None if weights is None else weights[::step]
+        some, weights = (
+            images[::step].astype(np.float64),
+            None if weights is None else weights[::step],
+        )
         center = np.average(some.mean((2, 3)), 0, weights)
         spread = np.average(((some - center[:, None, None]) ** 2).mean((2, 3)), 0, weights) ** 0.5
         peaks = _peaks(images)
@@ -93,7 +98,9 @@ class ImageEncoder:
         too_dim = peak * SCALE_FACTOR < self.dimmest or (
             peak <= 1 < self.brightest / SCALE_FACTOR and peak < self.dimmest
         )
-        if peak > SCALE_FACTOR * self.brightest > 0 or (peak and too_dim and images.dtype.kind == "f"):
+        if peak > SCALE_FACTOR * self.brightest > 0 or (
+            peak and too_dim and images.dtype.kind == "f"
+        ):
             raise ValueError(
                 f"The pixels of X reach {peak:g}, but those in fit reached {self.brightest:g}. "
                 "Put them on the same scale, for example by multiplying or dividing by 255."

@@ -78,7 +78,9 @@ def _kind_of_text(name: object, counts: pd.Series) -> Kind:
         return LEVELS
     sample = written.index[:: 1 + len(written) // _SAMPLE_SIZE].tolist()
     has_gap_words = len(written) < len(counts)
-    if kind := _as_times(name, written, sample) or _as_numbers(name, written, sample, has_gap_words):
+    if kind := _as_times(name, written, sample) or _as_numbers(
+        name, written, sample, has_gap_words
+    ):
         return kind
     n_words = np.mean([len(_WORD.findall(text)) for text in sample])
     varied = len(written) > min(written.sum() / 2, 10 * _FEW)
@@ -119,7 +121,9 @@ def _as_numbers(
                 return None
             _warn(name, "numbers, but its digits may be codes")
     if shares[mark] < _MIN_READABLE_SHARE:
-        _warn(name, f"levels: it mixes numbers such as {texts[0]!r} with text such as {others[0]!r}")
+        _warn(
+            name, f"levels: it mixes numbers such as {texts[0]!r} with text such as {others[0]!r}"
+        )
         return LEVELS
     if others:
         _warn(name, f"numbers, with {others[0]!r} and the like as missing")

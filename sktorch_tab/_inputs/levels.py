@@ -44,7 +44,9 @@ class LevelColumn:
         coded = counts[order[: n_repeated if embedded and n_seen > 1 else 0]]
         index = np.zeros(len(levels), np.int32)
         index[order[:n_kept]] = np.arange(1, n_kept + 1)
-        self = cls(position, column.name, levels[order[:n_kept]].tolist(), (coded / coded.sum()).tolist())
+        self = cls(
+            position, column.name, levels[order[:n_kept]].tolist(), (coded / coded.sum()).tolist()
+        )
         return self, index[found]
 
     @cached_property

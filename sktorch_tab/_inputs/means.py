@@ -37,7 +37,9 @@ class Supervision:
             sums = totals(summary if weights is None else summary * weights)
             # Each fold has its own overall mean; a shared one would betray the fold's labels.
             overall = sums.sum(0) / np.maximum(counts.sum(0), 1e-12)
-            shifts = (sums - counts * overall) / (counts + _smoothing(summary, sums[:, -1], counts[:, -1], weights))
+            shifts = (sums - counts * overall) / (
+                counts + _smoothing(summary, sums[:, -1], counts[:, -1], weights)
+            )
             shifts[0] = 0
             tables.append(shifts[:, -1])
             crossed.append(shifts[keys, self.folds])

@@ -57,7 +57,9 @@ class QuantityColumn:
             # A cycle seen less than once says no more than the trend does.
             views += [cycle for cycle, period in CYCLES.items() if span > period]
             encoding = "standard" if encoding == "none" else encoding
-        scales = {name: Scale.learn(view(name, values), weights, encoding, n_bins) for name in views}
+        scales = {
+            name: Scale.learn(view(name, values), weights, encoding, n_bins) for name in views
+        }
         self.scales = {name: scale for name, scale in scales.items() if scale}
 
     def read(self, column: pd.Series) -> np.ndarray:
@@ -71,7 +73,9 @@ class QuantityColumn:
         present = np.array([not _is_gap(value) for value in values])
         seconds = np.full(len(values), np.nan)
         if present.any():
-            seconds[present] = self._parse([v for v, kept in zip(values, present, strict=True) if kept])
+            seconds[present] = self._parse(
+                [v for v, kept in zip(values, present, strict=True) if kept]
+            )
         return seconds[positions]
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:

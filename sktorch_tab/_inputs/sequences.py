@@ -13,13 +13,16 @@ from sktorch_tab._inputs.scales import Scale
 MAX_STEPS = 100_000
 # Beyond its training range by this many deviations, a feature counts as no more extreme.
 _MARGIN = 10.0
+_MAX_GAIN = 20.0
 
 
 def read_sequences(X: Any) -> Ragged:
     """Return the steps of each sequence, of shape (steps, features), without their padding."""
     if isinstance(X, Ragged):
         return X
-    if isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1):
+    if isinstance(X, list | tuple | pd.Series) or (
+        isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+    ):
         sequences = _from_list(list(X))
     else:
         array = _numbers(X, ensure_2d=True)
@@ -46,6 +49,7 @@ class SequenceEncoder:
 
     scales: list[Scale | None]
     dtype: str
+    typical_length: float
 
     @classmethod
     def learn(cls, sequences: Ragged, weights: np.ndarray | None, dtype: str) -> Self:
@@ -58,7 +62,7 @@ class SequenceEncoder:
                 low, high = scale.apply(np.array([np.nanmin(values), np.nanmax(values)])).tolist()
                 scale.low, scale.high = low - _MARGIN, high + _MARGIN
             scales.append(scale)
-        return cls(scales, dtype)
+        return cls(scales, dtype, float(np.median(sequences.lengths)))
 
     def encode(self, sequences: Ragged) -> Inputs:
         """Return the sequences scaled, with their gaps kept."""
@@ -69,6 +73,14 @@ class SequenceEncoder:
                 scaled[:, feature] = scale.apply(packed.values[:, feature].astype(np.float64))
         scaled[np.isnan(packed.values)] = np.nan
         return {"X": Ragged.from_lengths(scaled, packed.lengths, np.nan)}
+
+
+def change_gains(scaled: Ragged) -> list[float]:
+    """Return for each feature the factor that brings its changes from step to step near one."""
+    changes = np.diff(scaled.values, axis=0, prepend=np.nan)
+    changes[scaled.starts] = np.nan
+    mean_square = np.nansum(changes**2, 0) / np.maximum(np.isfinite(changes).sum(0), 1)
+    return (np.maximum(mean_square, _MAX_GAIN**-2) ** -0.5).tolist()
 
 
 def _from_list(items: list[Any]) -> Ragged:

@@ -48,7 +48,15 @@ class TableEncoder:
         """Return the encoder of a frame or sparse matrix, and the inputs to train on."""
         self = cls(encoding, dtype)
         read = self._learn_columns(table, declared, embed_all)
-        n_bins = min(MAX_BINS, max(MIN_BINS, table.shape[0] // ROWS_PER_BIN), MAX_RAMPS // max(len(read), 1)) if encoding == "auto" else 0
+        n_bins = (
+            min(
+                MAX_BINS,
+                max(MIN_BINS, table.shape[0] // ROWS_PER_BIN),
+                MAX_RAMPS // max(len(read), 1),
+            )
+            if encoding == "auto"
+            else 0
+        )
         numbers = []
         for column in self.quantities:
             column.learn_scales(read[column.position], weights, encoding, n_bins)

@@ -73,7 +73,9 @@ class Rows(Dataset):
 
     def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
         rows = self.positions[[index]]
-        return {name: dense(data[rows])[0] for name, data in self.inputs.items()}, self.targets[rows[0]]
+        return {name: dense(data[rows])[0] for name, data in self.inputs.items()}, self.targets[
+            rows[0]
+        ]
 
 
 class Batch(tuple):
@@ -100,7 +102,9 @@ class Loader:
         arrays = {**dataset.inputs, "_targets": targets, **_weight_factors(dataset)}
         resident = _fits(arrays, self.device)
         self.data = {
-            name: data if isinstance(data, Ragged) else as_tensor(data, self.device if resident else "cpu")
+            name: data
+            if isinstance(data, Ragged)
+            else as_tensor(data, self.device if resident else "cpu")
             for name, data in arrays.items()
         }
         self.dtype = dtype

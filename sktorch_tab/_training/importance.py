@@ -35,7 +35,9 @@ def added_losses(
     with torch.inference_mode():
         for positions, judged in rows.parts:
             member = slice(judged.start or 0, (judged.start or 0) + 1)
-            some = replace(rows, parts=[Part(rng.permutation(positions)[:n_rows], member)], trains=None)
+            some = replace(
+                rows, parts=[Part(rng.permutation(positions)[:n_rows], member)], trains=None
+            )
             batch = next(iter(Loader(some, int(n_rows), dtype=module.dense.first.weight.dtype)))
             sums = module.first_layer(**batch[0], members=member)
             before = loss.eval()(module.dense.finish(sums, member), batch[1])
@@ -68,7 +70,9 @@ def _shuffles(
         effects = use * module.bag.weight[:, member.start].norm(dim=1).numpy() + 1e-12
         for bag in encoder.bags:
             stop = start + len(bag.owners)
-            vectors = module.bag(tokens, amounts * ((tokens >= start) & (tokens < stop)))[member.start]
+            vectors = module.bag(tokens, amounts * ((tokens >= start) & (tokens < stop)))[
+                member.start
+            ]
             change = weight[:, -len(vectors) :] @ (vectors.roll(1, 1) - vectors)
             yield bag.owners, effects[start:stop] / effects[start:stop].sum(), change
             start = stop

@@ -32,7 +32,10 @@ def module_outputs(
 
 
 def by_chunks(
-    function: Callable[[Any, dict[str, Tensor]], Tensor], module: MemberModule, inputs: Inputs, device: str
+    function: Callable[[Any, dict[str, Tensor]], Tensor],
+    module: MemberModule,
+    inputs: Inputs,
+    device: str,
 ) -> np.ndarray:
     """Apply `function`, which gives (values, rows), in float32 or better: (rows, values)."""
     n_rows, width = len(inputs["X"]), values_per_row(inputs)
@@ -63,7 +66,9 @@ def by_chunks(
 def held_out_outputs(module: MemberModule, held: Rows, device: str) -> np.ndarray:
     """Return each held-out row's outputs from the members that never trained on it."""
     parts = [
-        module_outputs(module, {name: data[rows] for name, data in held.inputs.items()}, device, members)
+        module_outputs(
+            module, {name: data[rows] for name, data in held.inputs.items()}, device, members
+        )
         for rows, members in held.parts
     ]
     return np.concatenate(parts)

@@ -58,7 +58,9 @@ class MemberNet(NeuralNet):
         if not isinstance(dataset, Rows):
             return super().get_iterator(dataset, training)
         if training:
-            return Loader(dataset, self.batch_size, self.device, self.dtype, self.iterator_train__rng)
+            return Loader(
+                dataset, self.batch_size, self.device, self.dtype, self.iterator_train__rng
+            )
         return Loader(dataset, self.iterator_valid__batch_size, self.device, self.dtype)
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Self:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 # Each rule's learning rate, as a multiple of AdamW's.
-RATES = {"adam": 1.0, "muon": 20.0, "gate": 10.0}
+RATES = {"adam": 1.0, "adamw": 1.0, "muon": 20.0, "gate": 10.0}
 MOMENTUM = 0.95
 BETAS = (0.9, 0.95)
 # The pull of each input gate towards zero, as a share of its learning rate.
@@ -21,13 +21,19 @@ class AutoOptimizer(torch.optim.Optimizer):
     """Steps each group of weights by its `rule`.
 
     "muon" takes a stack of matrices, one for each member, which `torch.optim.Muon` cannot.
-    "gate" is Adam followed by a soft threshold. Weight decay acts on "muon" alone.
+    "gate" is Adam followed by a soft threshold. Weight decay acts on "muon" and "adamw".
     """
 
     def __init__(
         self, params: Any, lr: float, weight_decay: float, dtype: torch.dtype = torch.float32
     ) -> None:
-        defaults = {"lr": lr, "weight_decay": weight_decay, "rule": "adam", "pull": GATE_PULL, "dtype": dtype}
+        defaults = {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "rule": "adam",
+            "pull": GATE_PULL,
+            "dtype": dtype,
+        }
         super().__init__(params, defaults)
 
     # The inherited forms of these two import torch's compiler, which takes longer than a small fit.
@@ -84,7 +90,7 @@ class AutoOptimizer(torch.optim.Optimizer):
             beta1=BETAS[0],
             beta2=BETAS[1],
             lr=group["lr"],
-            weight_decay=0.0,
+            weight_decay=group["weight_decay"] if group["rule"] == "adamw" else 0.0,
             eps=1e-8,
             maximize=False,
         )

@@ -35,7 +35,9 @@ class Measure(Callback):
         self.hits_: dict[bool, list[Tensor]] = {True: [], False: []}
         self.outputs_: list[Tensor] = []
 
-    def on_batch_end(self, net: Any, batch: Any = None, training: bool = False, **step: Any) -> None:
+    def on_batch_end(
+        self, net: Any, batch: Any = None, training: bool = False, **step: Any
+    ) -> None:
         if batch[1].ndim == 1:
             self.hits_[training].append(step["y_pred"].max(1).indices == batch[1])
         if not training:

@@ -36,7 +36,9 @@ class Regularize(Callback):
         targets, weights = (held or training).in_use()
         some = np.s_[:: 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES]
         constant = np.tile(net.module__output_bias, (len(targets[some]), 1))
-        self.baseline_ = max(net.criterion_.mean(constant, targets[some], take(weights, some)), 1e-12)
+        self.baseline_ = max(
+            net.criterion_.mean(constant, targets[some], take(weights, some)), 1e-12
+        )
         self.scarcity_, self.factor_ = (1000 / len(training)) ** 0.5, 1.0
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:

@@ -36,8 +36,12 @@ class Splits:
         trains, held = [], []
         splitter = check_cv(cv)
         # Splitters that take no groups warn when they are given some.
-        takes_groups = "groups" in getattr(splitter, "get_metadata_routing", _Any)().consumes("split", ["groups"])
-        for _, pair in zip(range(n_members), splitter.split(X, y, groups if takes_groups else None), strict=False):
+        takes_groups = "groups" in getattr(splitter, "get_metadata_routing", _Any)().consumes(
+            "split", ["groups"]
+        )
+        for _, pair in zip(
+            range(n_members), splitter.split(X, y, groups if takes_groups else None), strict=False
+        ):
             train, test = (_mark(rows, len(kept))[kept] for rows in pair)
             if not train.any() or not test.any():
                 raise ValueError("A split in cv has no rows to train on, or none to hold out.")

@@ -104,7 +104,9 @@ def train(
         n_steps = plan.max_epochs * math.ceil(len(rows) / plan.batch_size)
         first.append(CosineSchedule(n_steps, plan.warm_up))
     if plan.adapts:
-        first.append(Regularize(dropout="dropout" in plan.adapts, decay="weight_decay" in plan.adapts))
+        first.append(
+            Regularize(dropout="dropout" in plan.adapts, decay="weight_decay" in plan.adapts)
+        )
     if plan.patience and held_out:
         last.append(KeepBest("valid_score" if score else "valid_loss", plan.patience))
     net.callbacks = [*first, *plan.callbacks, *last]
@@ -145,7 +147,10 @@ def _optimizer_arguments(plan: Plan) -> dict[str, Any]:
             "lr": plan.learning_rate,
             "optimizer__weight_decay": plan.weight_decay,
             "optimizer__dtype": PRECISIONS[plan.precision],
-            "optimizer__param_groups": [(names, {"rule": rule}) for names, rule in plan.rules],
+            "optimizer__param_groups": [
+                (names, {"rule": rule})
+                for names, rule in [*plan.rules, ("dense.output.weight", "adamw")]
+            ],
         }
     arguments = {"optimizer": plan.optimizer, "lr": plan.learning_rate}
     accepted = inspect.signature(plan.optimizer).parameters

@@ -16,11 +16,11 @@ POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "la
 KERNEL_SIZE = 7
 # A gap is filled from this many steps on either side.
 _GAP_REACH = 8
-STRETCH = 0.15
-BEND = 1.0
-SHIFT = 0.05
+# The most that augmentation stretches and shifts a sequence, as shares of its length, and
+# rescales it.
+STRETCH, SHIFT, GAIN = 0.25, 0.05, 0.05
+# Resampling would blur a sequence whose squared changes exceed this share of its variance.
 MAX_ROUGHNESS = 0.5
-GAIN = 0.1
 
 
 class BiLSTM(MemberModule):
@@ -41,6 +41,8 @@ class BiLSTM(MemberModule):
         The widths of the convolutions in front, each with batch normalisation.
     n_halvings : int, default=0
         How many of the convolutions, from the first on, halve the number of steps.
+    change_gains : sequence of float, default=None
+        If given, each feature's change from the step before, times its gain, is a feature too.
     pooling : {"mean_max", "mean", "max", "last"}, default="mean_max"
         How the steps of the LSTM, and of the last convolution, are summed up. "last" takes the
         state of each direction after it has read the whole sequence.
@@ -49,7 +51,7 @@ class BiLSTM(MemberModule):
     dropout : float, default=0.0
         Applies after each LSTM layer and each dense one.
     augment : bool, default=False
-        Whether training stretches, trims and rescales each sequence a little.
+        Whether training stretches, shifts and rescales each sequence a little.
     output_bias : sequence of float, default=None
     seed : int, default=None
         Fixes the weights, dropout and augmentation. None uses torch's global generator.
@@ -60,6 +62,8 @@ class BiLSTM(MemberModule):
     torch.Size([5, 2])
     """
 
+    change_gains: Tensor | None
+
     def __init__(
         self,
         n_features: int,
@@ -69,6 +73,7 @@ class BiLSTM(MemberModule):
         n_layers: int = 1,
         conv_channels: Sequence[int] = (),
         n_halvings: int = 0,
+        change_gains: Sequence[float] | None = None,
         pooling: str = "mean_max",
         hidden_layer_sizes: Sequence[int] = (),
         activation: str = "silu",
@@ -80,7 +85,12 @@ class BiLSTM(MemberModule):
         super().__init__()
         if pooling not in POOLINGS:
             raise ValueError(f"pooling must be one of {list(POOLINGS)}. Got {pooling!r}.")
-        generator, widths = make_generator(seed), [n_features, *conv_channels]
+        generator, widths = (
+            make_generator(seed),
+            [n_features * (2 if change_gains else 1), *conv_channels],
+        )
+        gains = torch.tensor(change_gains).float() if change_gains else None
+        self.register_buffer("change_gains", gains, persistent=False)
         self.pooling, self.activation, self.augment = pooling, activation, augment
         self._rng = np.random.default_rng(draw_seed(generator))
         self.convs = nn.ModuleList(
@@ -111,6 +121,8 @@ class BiLSTM(MemberModule):
         x, lengths = self._filled(X)
         if self.training and self.augment:
             x, lengths = self._distorted(x, lengths)
+        if self.change_gains is not None:
+            x = torch.cat([x, self.change_gains * (x - torch.cat([x[:, :1], x], 1)[:, :-1])], 2)
         for conv in self.convs:
             x, lengths = conv(x, lengths)
             x = ACTIVATIONS[self.activation](x)
@@ -118,7 +130,9 @@ class BiLSTM(MemberModule):
         valid = _valid(x, lengths)
         steps = torch.cat([states, x.to(states.dtype)], 2) if self.convs else states
         pooled = [
-            (steps * valid).sum(1) / lengths[:, None] if name == "mean" else steps.masked_fill(~valid, -torch.inf).amax(1)
+            (steps * valid).sum(1) / lengths[:, None]
+            if name == "mean"
+            else steps.masked_fill(~valid, -torch.inf).amax(1)
             for name in POOLINGS[self.pooling]
         ]
         return self.dense(self.dense.dropout(torch.cat(pooled or [last], 1)).T[None])
@@ -141,14 +155,16 @@ class BiLSTM(MemberModule):
 
     def _distorted(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Shift and rescale each sequence, and stretch it if it is smooth enough to resample."""
-        draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1, 1))).to(x, non_blocking=True)
+        draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1, 1))).to(
+            x, non_blocking=True
+        )
         valid, last = _valid(x, lengths), lengths[:, None, None] - 1
         centred = (x - (x * valid).sum(1, keepdim=True) / (last + 1)) * valid
         jumps = (x.diff(dim=1) * valid[:, 1:]).square().sum((1, 2), keepdim=True)
         smooth = jumps < MAX_ROUGHNESS * centred.square().sum((1, 2), keepdim=True)
         steps = torch.arange(x.shape[1], device=x.device)[:, None]
         along = steps / last.clamp(min=1)
-        warp = STRETCH * (draws[0] * (along - 0.5) + BEND * draws[1] * along * (1 - along))
+        warp = STRETCH * (draws[0] * (along - 0.5) + draws[1] * along * (1 - along))
         at = steps + (SHIFT * draws[2] * last).round() + warp * last * smooth
         at = at.clamp(min=0).minimum(last).expand_as(x)
         x = x.gather(1, at.floor().long()).lerp(x.gather(1, at.ceil().long()), at.frac())
@@ -175,7 +191,9 @@ class _MaskedConv(nn.Module):
     Maps (rows, steps, n_in) and lengths to (rows, steps / stride, n_out) and lengths.
     """
 
-    def __init__(self, n_in: int, n_out: int, stride: int, generator: torch.Generator | None) -> None:
+    def __init__(
+        self, n_in: int, n_out: int, stride: int, generator: torch.Generator | None
+    ) -> None:
         super().__init__()
         self.stride = stride
         # In two dimensions, because only those have fast kernels with the channels last.

@@ -81,14 +81,19 @@ class ConvNet(MemberModule):
         self.pooling, self.activation, self.augment = pooling, activation, augment
         self._rng = np.random.default_rng(draw_seed(generator))
         for name, values in [("center", center), ("spread", spread)]:
-            self.register_buffer(name, torch.tensor(values).float()[:, None, None], persistent=False)
+            self.register_buffer(
+                name, torch.tensor(values).float()[:, None, None], persistent=False
+            )
         widths, halvings = [n_channels, *conv_channels], n_halvings(size) if pooling else 0
         strided = {place * len(conv_channels) // halvings for place in range(halvings)}
         self.convs, self.norms = nn.ModuleList(), nn.ModuleList()
         for depth, (n_in, n_out) in enumerate(pairwise(widths)):
             strides = [2 if depth in strided and side > GRID else 1 for side in size]
             padding = kernel_size // 2 if pooling else 0
-            size = [(side + 2 * padding - kernel_size) // s + 1 for side, s in zip(size, strides, strict=True)]
+            size = [
+                (side + 2 * padding - kernel_size) // s + 1
+                for side, s in zip(size, strides, strict=True)
+            ]
             if min(size) < 1:
                 raise ValueError(
                     f"Images of shape {tuple(image_shape)} are too small for {len(conv_channels)} "
@@ -97,7 +102,9 @@ class ConvNet(MemberModule):
             shape = n_in, n_out, kernel_size, strides, padding
             self.convs.append(seeded(nn.Conv2d, *shape, bias=not batch_norm, generator=generator))
             self.norms.append(nn.BatchNorm2d(n_out) if batch_norm else nn.Identity())
-        self.window = [math.ceil(side / GRID) if pooling == "grid" else side if pooling else 1 for side in size]
+        self.window = [
+            math.ceil(side / GRID) if pooling == "grid" else side if pooling else 1 for side in size
+        ]
         n_cells = math.prod(math.ceil(side / w) for side, w in zip(size, self.window, strict=True))
         self.dense = DenseStack(
             widths[-1] * n_cells,
@@ -126,7 +133,9 @@ class ConvNet(MemberModule):
         turn, zoom, right, down = self._rng.uniform(-1, 1, (4, len(x), 1, 1))
         cos, sin = (1 + ZOOM * zoom) * np.array([np.cos(TURN * turn), np.sin(TURN * turn)])
         aspect = x.shape[2] / x.shape[3]
-        maps = np.array([[cos, sin / aspect], [-sin * aspect, cos], [2 * SHIFT * right, 2 * SHIFT * down]])
+        maps = np.array(
+            [[cos, sin / aspect], [-sin * aspect, cos], [2 * SHIFT * right, 2 * SHIFT * down]]
+        )
         across, along, shift = torch.from_numpy(maps).to(x, non_blocking=True).movedim(1, 2)
         # Written out, because `affine_grid` would round the coordinates under autocast.
         rows, columns = (

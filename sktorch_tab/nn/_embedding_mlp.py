@@ -97,7 +97,12 @@ class EmbeddingMLP(MemberModule):
         # The input behind each feature, counted as in `gate_groups`.
         self.sources = [
             *(self.ramps.sources if self.ramps else range(n_numbers)),
-            *(n_numbers + i for part in (self.indicators, *embeddings) if part for i in part.sources),
+            *(
+                n_numbers + i
+                for part in (self.indicators, *embeddings)
+                if part
+                for i in part.sources
+            ),
             *[n_numbers + self.n_codes] * (BAG_WIDTH if n_tokens else 0),
         ]
         self.dense = DenseStack(

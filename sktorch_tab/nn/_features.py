@@ -38,14 +38,18 @@ class Ramps(nn.Module):
         columns, low, high, means = torch.tensor(ramps, dtype=torch.float64).reshape(-1, 4).T
         self.sources = [*range(len(knots)), *(ramp[0] for ramp in ramps)]
         self.register_buffer("columns", columns.long(), persistent=False)
-        buffers = {"starts": low, "slopes": _RAMP_HEIGHT / (high - low), "means": _RAMP_HEIGHT * means}
+        buffers = {
+            "starts": low,
+            "slopes": _RAMP_HEIGHT / (high - low),
+            "means": _RAMP_HEIGHT * means,
+        }
         for name, values in buffers.items():
             self.register_buffer(name, values.float()[:, None], persistent=False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         squashed = x * (x / _SQUASH_LIMIT).square_().add_(1).rsqrt_()
         ramps = x.index_select(0, self.columns).sub_(self.starts).mul_(self.slopes)
-        return [squashed, ramps.clamp_(0, _RAMP_HEIGHT).sub_(self.means)]
+        return [squashed, ramps.clamp_(0.0, _RAMP_HEIGHT).sub_(self.means)]
 
 
 class Indicators(nn.Module):
@@ -76,7 +80,7 @@ class Indicators(nn.Module):
         codes = codes.index_select(0, self.columns)
         known = (codes > 0).to(dtype)
         flags = known.index_select(0, self.owners).mul_(-self.shares)
-        return flags.scatter_add_(0, (codes - 1).clamp_(min=0) + self.offsets, known)
+        return flags.scatter_add_(0, (codes - 1).clamp(min=0) + self.offsets, known)
 
 
 class Embeddings(nn.Module):

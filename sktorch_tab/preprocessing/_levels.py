@@ -46,7 +46,9 @@ def distinct_values(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 def count_levels(positions: np.ndarray, values: list[Any]) -> pd.Series:
     """Return how often each level occurs in the result of `distinct_values`, gaps left out."""
     counts = pd.Series(np.bincount(positions % len(values), minlength=len(values)))
-    return counts.groupby(np.array([level_key(value) for value in values], object)).sum().drop(MISSING)
+    return (
+        counts.groupby(np.array([level_key(value) for value in values], object)).sum().drop(MISSING)
+    )
 
 
 def map_distinct(column: pd.Series, function: Callable[[Any], Any]) -> Any:

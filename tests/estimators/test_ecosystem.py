@@ -47,9 +47,13 @@ def test_pipeline_cross_validation_and_search(make):
 @pytest.mark.parametrize(
     "search",
     [
-        RandomizedSearchCV(regressor(), {"learning_rate": loguniform(1e-4, 0.05)}, n_iter=4, cv=2, random_state=0),
+        RandomizedSearchCV(
+            regressor(), {"learning_rate": loguniform(1e-4, 0.05)}, n_iter=4, cv=2, random_state=0
+        ),
         HalvingGridSearchCV(regressor(), RATES, cv=2, random_state=0),
-        HalvingGridSearchCV(regressor(), RATES, cv=2, resource="max_epochs", max_resources=6, factor=2),
+        HalvingGridSearchCV(
+            regressor(), RATES, cv=2, resource="max_epochs", max_resources=6, factor=2
+        ),
     ],
 )
 def test_searches_find_a_rate_that_learns(search):
@@ -93,7 +97,9 @@ def test_inspection():
     model = regressor(max_epochs=15).fit(X, y)
     size, count, color = permutation_importance(model, X, y, random_state=0).importances_mean
     assert min(size, color) > 20 * count
-    display = PartialDependenceDisplay.from_estimator(model, X, ["size", "color"], categorical_features=["color"], grid_resolution=5)
+    display = PartialDependenceDisplay.from_estimator(
+        model, X, ["size", "color"], categorical_features=["color"], grid_resolution=5
+    )
     plt.close(display.figure_)
     by_size, by_color = display.pd_results
     assert_allclose(np.diff(by_size["average"][0]), np.diff(by_size["grid_values"][0]), atol=0.15)
@@ -103,7 +109,9 @@ def test_inspection():
 def test_a_search_on_dask_gives_the_serial_scores():
     search = GridSearchCV(classifier(), {"dropout": [0.0, 0.3]}, cv=2, scoring="neg_log_loss")
     expected = search.fit(X, LABELS).cv_results_["mean_test_score"]
-    cluster = LocalCluster(host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address=None)
+    cluster = LocalCluster(
+        host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address=None
+    )
     with cluster, Client(cluster) as client, joblib.parallel_config(backend="dask"):
         scores = search.set_params(n_jobs=2).fit(X, LABELS).cv_results_["mean_test_score"]
         assert any(client.run(lambda dask_worker: dask_worker.state.executed_count).values())

@@ -25,7 +25,10 @@ def test_informative_columns_outrank_noise(make, cv):
     y = y + 2 * mood + rng.normal(size=2000) / 2
     importances = pd.Series(make(cv=cv).fit(X, y > 1.5).feature_importances_, X.columns)
     assert importances.sum() == pytest.approx(1)
-    assert importances[["size", "color", "review"]].min() > 3 * importances[["count", "many", "remark"]].max()
+    assert (
+        importances[["size", "color", "review"]].min()
+        > 3 * importances[["count", "many", "remark"]].max()
+    )
 
 
 def test_select_from_model():
@@ -36,7 +39,9 @@ def test_select_from_model():
 
 def test_column_kinds():
     X, y = mixed_frame()
-    X = X.assign(size=X["size"].mask(y > 3), day=pd.date_range("2020", periods=300), same=1, id=range(300))
+    X = X.assign(
+        size=X["size"].mask(y > 3), day=pd.date_range("2020", periods=300), same=1, id=range(300)
+    )
     assert regressor().fit(X, y).column_kinds_.T.to_dict("list") == {
         "size": ["number", "scaled value, gap flag"],
         "count": ["number", "scaled value"],
@@ -47,12 +52,16 @@ def test_column_kinds():
     }
 
 
-@pytest.mark.parametrize(("n_levels", "embedding_dim"), [(6, "auto"), (6, 4), (30, "auto"), (100, "auto")])
+@pytest.mark.parametrize(
+    ("n_levels", "embedding_dim"), [(6, "auto"), (6, 4), (30, "auto"), (100, "auto")]
+)
 def test_levels_that_act_alike_have_close_vectors(n_levels, embedding_dim):
     codes = np.arange(3000) % n_levels
     X = mixed_frame(3000)[0].assign(shop=[f"s{code}" for code in codes])
     vectors = classifier(embedding_dim=embedding_dim).fit(X, codes % 2).level_vectors_["shop"]
-    clusters = KMeans(2, random_state=0, n_init=5).fit_predict(vectors.loc[[f"s{i}" for i in range(n_levels)]])
+    clusters = KMeans(2, random_state=0, n_init=5).fit_predict(
+        vectors.loc[[f"s{i}" for i in range(n_levels)]]
+    )
     assert adjusted_rand_score(np.arange(n_levels) % 2, clusters) == 1
 
 
@@ -67,7 +76,12 @@ def test_the_embedding_separates_the_classes():
 
 @pytest.mark.parametrize(
     ("task", "y", "classifies"),
-    [("auto", np.arange(300) % 3, True), ("auto", np.arange(300), False), ("auto", np.arange(300) % 3 / 2, False), ("regression", np.arange(300) % 3, False)],
+    [
+        ("auto", np.arange(300) % 3, True),
+        ("auto", np.arange(300), False),
+        ("auto", np.arange(300) % 3 / 2, False),
+        ("regression", np.arange(300) % 3, False),
+    ],
 )
 def test_the_embedders_task(task, y, classifies):
     embedder = TabularEmbedder(task=task, max_epochs=1, n_members=2).fit(mixed_frame()[0], y)

@@ -56,7 +56,9 @@ def test_a_last_batch_of_one_and_a_huge_one(make, batch_size, n_epochs):
 def test_a_row_alone_or_among_others(make):
     X, y = two_classes(make)
     model = make().fit(X, y)
-    assert_allclose(outputs(model, X[5:6]), outputs(model, np.concatenate([X] * 30))[5:6], atol=1e-5)
+    assert_allclose(
+        outputs(model, X[5:6]), outputs(model, np.concatenate([X] * 30))[5:6], atol=1e-5
+    )
 
 
 @every_estimator
@@ -106,13 +108,32 @@ COMMON = {
     "weight_decay": 2.0,
 }
 OWN = {
-    regressor: {"n_members": 2, "embedding_dim": 3, "numeric_encoding": "standard", "loss": "absolute_error"},
-    sequence_classifier: {"hidden_size": 3, "n_layers": 2, "conv_channels": (), "pooling": "last", "augment": False},
-    image_classifier: {"conv_channels": (3, 3), "kernel_size": 5, "batch_norm": False, "pooling": None, "augment": False},
+    regressor: {
+        "n_members": 2,
+        "embedding_dim": 3,
+        "numeric_encoding": "standard",
+        "loss": "absolute_error",
+    },
+    sequence_classifier: {
+        "hidden_size": 3,
+        "n_layers": 2,
+        "conv_channels": (),
+        "pooling": "last",
+        "augment": False,
+    },
+    image_classifier: {
+        "conv_channels": (3, 3),
+        "kernel_size": 5,
+        "batch_norm": False,
+        "pooling": None,
+        "augment": False,
+    },
 }
 
 
-@pytest.mark.parametrize(("make", "name"), [(make, name) for make in OWN for name in COMMON | OWN[make]])
+@pytest.mark.parametrize(
+    ("make", "name"), [(make, name) for make in OWN for name in COMMON | OWN[make]]
+)
 def test_every_parameter_takes_effect_in_a_second_fit(make, name):
     X, y = mixed_frame(100) if make is regressor else two_classes(make, 60)
     change, base = {name: (COMMON | OWN[make])[name]}, {"hidden_layer_sizes": (8,), "max_epochs": 3}
@@ -126,7 +147,17 @@ def test_every_parameter_takes_effect_in_a_second_fit(make, name):
 @every_estimator
 @pytest.mark.parametrize(
     "bad",
-    [{"dropout": 1}, {"batch_size": 0}, {"hidden_layer_sizes": (3, 0)}, {"optimizer": "adam"}, {"cv": 1}, {"device": "gpu"}, {"learning_rate": np.nan}, {"callbacks": [print]}, {"max_epochs": 2.5}],
+    [
+        {"dropout": 1},
+        {"batch_size": 0},
+        {"hidden_layer_sizes": (3, 0)},
+        {"optimizer": "adam"},
+        {"cv": 1},
+        {"device": "gpu"},
+        {"learning_rate": np.nan},
+        {"callbacks": [print]},
+        {"max_epochs": 2.5},
+    ],
     ids=str,
 )
 def test_bad_parameters_are_named(make, bad):
@@ -142,7 +173,9 @@ def test_a_network_that_cannot_fit_in_memory():
 @every_estimator
 def test_a_diverging_loss_is_an_error(make):
     with pytest.raises(ValueError, match=r"NaN or infinite.*learning_rate"):
-        make(optimizer=torch.optim.SGD, learning_rate=1e30, hidden_layer_sizes=(8, 8)).fit(*two_classes(make))
+        make(optimizer=torch.optim.SGD, learning_rate=1e30, hidden_layer_sizes=(8, 8)).fit(
+            *two_classes(make)
+        )
 
 
 @every_estimator
@@ -175,7 +208,9 @@ def test_verbose(make, capsys):
 
 
 def partial_fit(model, X, y):
-    return model.partial_fit(X, y, **({} if isinstance(model, TabularRegressor) else {"classes": [0, 1]}))
+    return model.partial_fit(
+        X, y, **({} if isinstance(model, TabularRegressor) else {"classes": [0, 1]})
+    )
 
 
 @every_estimator
@@ -218,10 +253,14 @@ def test_partial_fit_needs_the_classes():
         model.partial_fit(X, y, classes=[0, 1])
 
 
-@pytest.mark.parametrize(("name", "kind"), [("adult", TabularClassifier), ("california", TabularRegressor)])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("adult", TabularClassifier), ("california", TabularRegressor)]
+)
 def test_five_passes_over_chunks_come_near_fit(data_folder, name, kind):
     X, y, X_test, y_test = real_table(data_folder, name)
-    loss, classes = (log_loss, {"classes": y.unique()}) if name == "adult" else (root_mean_squared_error, {})
+    loss, classes = (
+        (log_loss, {"classes": y.unique()}) if name == "adult" else (root_mean_squared_error, {})
+    )
     streamed = kind(random_state=0)
     for rows in np.array_split(np.arange(len(X)), 10) * 5:
         streamed.partial_fit(X.iloc[rows], y.iloc[rows], **classes)

@@ -49,7 +49,10 @@ def test_an_ambiguous_channel_axis():
     images, labels = halves((8, 8, 8))
     with pytest.raises(ValueError, match="channels='first' or channels='last'"):
         image_classifier().fit(images, labels)
-    assert image_classifier(channels="last", max_epochs=20).fit(images, labels).score(images, labels) == 1
+    assert (
+        image_classifier(channels="last", max_epochs=20).fit(images, labels).score(images, labels)
+        == 1
+    )
 
 
 def test_uint8_is_not_copied():
@@ -75,8 +78,15 @@ def test_any_size_without_a_growing_dense_layer(shape):
 
 
 def test_the_classic_network():
-    classic = {"conv_channels": (32,), "batch_norm": False, "pooling": None, "hidden_layer_sizes": (128,)}
-    model = ImageClassifier(**classic, optimizer=torch.optim.Adam, max_epochs=1).fit(*halves((28, 28)))
+    classic = {
+        "conv_channels": (32,),
+        "batch_norm": False,
+        "pooling": None,
+        "hidden_layer_sizes": (128,),
+    }
+    model = ImageClassifier(**classic, optimizer=torch.optim.Adam, max_epochs=1).fit(
+        *halves((28, 28))
+    )
     sizes = [weight.numel() for weight in model.net_.module_.parameters()]
     assert sizes == [32 * 9, 32, 26 * 26 * 32 * 128, 128, 128 * 2, 2]
     assert model.net_.criterion_.smoothing == 0

@@ -15,7 +15,9 @@ LINEAR = {"hidden_layer_sizes": (), "numeric_encoding": "standard", "random_stat
 def test_reduced_precision_sets_no_floor():
     X = np.random.default_rng(0).uniform(-1, 1, (6000, 3))
     y = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + X[:, 2] ** 2
-    assert TabularRegressor(random_state=0).fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) >= 0.999
+    assert (
+        TabularRegressor(random_state=0).fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) >= 0.999
+    )
 
 
 def test_a_linear_model_is_least_squares():
@@ -49,10 +51,26 @@ def test_other_models_have_no_coefficients():
 @pytest.mark.parametrize(
     ("parameters", "draw", "metric"),
     [
-        ({"loss": "absolute_error"}, lambda rng, s: s + rng.lognormal(0, 1.5, len(s)), metrics.mean_absolute_error),
-        ({"loss": "poisson"}, lambda rng, s: rng.poisson(np.exp(2 * s - 1)), metrics.mean_poisson_deviance),
-        ({"loss": "gamma"}, lambda rng, s: rng.gamma(2, np.exp(2 * s)), metrics.mean_gamma_deviance),
-        ({"loss": "quantile", "quantile": 0.9}, lambda rng, s: rng.normal(s), lambda y, p: metrics.mean_pinball_loss(y, p, alpha=0.9)),
+        (
+            {"loss": "absolute_error"},
+            lambda rng, s: s + rng.lognormal(0, 1.5, len(s)),
+            metrics.mean_absolute_error,
+        ),
+        (
+            {"loss": "poisson"},
+            lambda rng, s: rng.poisson(np.exp(2 * s - 1)),
+            metrics.mean_poisson_deviance,
+        ),
+        (
+            {"loss": "gamma"},
+            lambda rng, s: rng.gamma(2, np.exp(2 * s)),
+            metrics.mean_gamma_deviance,
+        ),
+        (
+            {"loss": "quantile", "quantile": 0.9},
+            lambda rng, s: rng.normal(s),
+            lambda y, p: metrics.mean_pinball_loss(y, p, alpha=0.9),
+        ),
     ],
     ids=["absolute_error", "poisson", "gamma", "quantile"],
 )
@@ -60,7 +78,10 @@ def test_each_loss_wins_on_its_own_metric(parameters, draw, metric):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(5000, 2))
     y = draw(rng, X[:, 0])
-    own, squared = (TabularRegressor(**chosen, random_state=0).fit(X[:2000], y[:2000]).predict(X[2000:]) for chosen in (parameters, {}))
+    own, squared = (
+        TabularRegressor(**chosen, random_state=0).fit(X[:2000], y[:2000]).predict(X[2000:])
+        for chosen in (parameters, {})
+    )
     if parameters["loss"] in ("poisson", "gamma"):
         assert own.min() > 0
         squared = squared.clip(0.01)
@@ -71,7 +92,11 @@ def test_each_loss_wins_on_its_own_metric(parameters, draw, metric):
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
-    [({"loss": "poisson"}, "zero or more"), ({"loss": "gamma"}, "positive"), ({"quantile": 0.9}, "needs loss='quantile'")],
+    [
+        ({"loss": "poisson"}, "zero or more"),
+        ({"loss": "gamma"}, "positive"),
+        ({"quantile": 0.9}, "needs loss='quantile'"),
+    ],
 )
 def test_what_a_loss_cannot_take(parameters, message):
     with pytest.raises(ValueError, match=message):

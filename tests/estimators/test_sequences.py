@@ -13,7 +13,9 @@ def waves(n_rows=60, longest=90, seed=0):
     rng = np.random.default_rng(seed)
     y = np.arange(n_rows) % 2
     steps = [np.arange(rng.integers(longest // 2, longest)) + rng.uniform(0, 20) for _ in y]
-    return [np.c_[np.sin(t * (0.2 + 0.8 * label)), 0 * t] for t, label in zip(steps, y, strict=True)], y
+    return [
+        np.c_[np.sin(t * (0.2 + 0.8 * label)), 0 * t] for t, label in zip(steps, y, strict=True)
+    ], y
 
 
 def padded(sequences, length):
@@ -31,7 +33,9 @@ def model():
 @pytest.mark.parametrize("pooling", ["mean_max", "last"])
 @pytest.mark.parametrize("channels", [(), (4, 4)])
 def test_padding_and_neighbours_change_nothing(pooling, channels):
-    model = sequence_classifier(pooling=pooling, conv_channels=channels, n_layers=2, max_epochs=2).fit(X, y)
+    model = sequence_classifier(
+        pooling=pooling, conv_channels=channels, n_layers=2, max_epochs=2
+    ).fit(X, y)
     alone = np.concatenate([model.predict_proba([x]) for x in X[:6]])
     for together in (X, padded(X, 90), padded(X, 333)):
         assert_allclose(model.predict_proba(together)[:6], alone, atol=1e-6)
@@ -39,13 +43,18 @@ def test_padding_and_neighbours_change_nothing(pooling, channels):
 
 def test_any_container_gives_the_same_model(model):
     for container in (padded(X, 100), pd.Series(X), [x.tolist() for x in X]):
-        assert_array_equal(sequence_classifier(max_epochs=25).fit(container, y).predict_proba(X), model.predict_proba(X))
+        assert_array_equal(
+            sequence_classifier(max_epochs=25).fit(container, y).predict_proba(X),
+            model.predict_proba(X),
+        )
 
 
 def test_one_feature_needs_no_axis():
     flat = padded(X, 90)[:, :, 0]
     model = sequence_classifier().fit(flat, y)
-    assert_array_equal(model.predict_proba([x[:, 0] for x in X]), model.predict_proba(flat[:, :, None]))
+    assert_array_equal(
+        model.predict_proba([x[:, 0] for x in X]), model.predict_proba(flat[:, :, None])
+    )
 
 
 def test_longer_sequences_and_gaps(model):
@@ -60,7 +69,9 @@ def test_features_are_scaled_from_the_training_data():
     shifted = [1e9 + 1e3 * x for x in X]
     model = sequence_classifier(max_epochs=25).fit(shifted, y)
     assert model.score(shifted, y) == 1
-    assert_array_equal(model.predict_proba([x * [1, 5] for x in shifted]), model.predict_proba(shifted))
+    assert_array_equal(
+        model.predict_proba([x * [1, 5] for x in shifted]), model.predict_proba(shifted)
+    )
 
 
 def test_lists_in_cross_validation():

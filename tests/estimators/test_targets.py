@@ -23,7 +23,13 @@ from sktorch_tab import TabularClassifier
 @every_classifier
 @pytest.mark.parametrize(
     "labels",
-    [pd.Series([7, 5]), pd.Series(["yes", "no"]), pd.Series([True, False]), pd.Series(["b", "a"], dtype=pd.CategoricalDtype(["z", "b", "a"])), pd.Series([2, 1], dtype="Int64")],
+    [
+        pd.Series([7, 5]),
+        pd.Series(["yes", "no"]),
+        pd.Series([True, False]),
+        pd.Series(["b", "a"], dtype=pd.CategoricalDtype(["z", "b", "a"])),
+        pd.Series([2, 1], dtype="Int64"),
+    ],
 )
 def test_labels_come_back_as_given(make, labels):
     X, index = two_classes(make)
@@ -49,7 +55,9 @@ def test_one_positive_in_a_hundred():
     X = rng.normal(size=(16_000, 3))
     rates = 1 / (1 + np.exp(5.6 - 1.5 * X[:, 0]))
     y = rng.random(16_000) < rates
-    predicted = TabularClassifier(random_state=0).fit(X[:6000], y[:6000]).predict_proba(X[6000:])[:, 1]
+    predicted = (
+        TabularClassifier(random_state=0).fit(X[:6000], y[:6000]).predict_proba(X[6000:])[:, 1]
+    )
     assert predicted.mean() == pytest.approx(y[:6000].mean(), rel=0.25)
     assert roc_auc_score(y[6000:], predicted) > roc_auc_score(y[6000:], rates[6000:]) - 0.03
 
@@ -126,7 +134,15 @@ def test_a_zero_weight_removes_the_row(make):
 
 
 @every_estimator
-@pytest.mark.parametrize(("weights", "message"), [(-np.ones(120), "Negative"), (np.zeros(120), "zero in every row"), (np.ones(3), "shape"), (np.full(120, np.nan), "NaN")])
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        (-np.ones(120), "Negative"),
+        (np.zeros(120), "zero in every row"),
+        (np.ones(3), "shape"),
+        (np.full(120, np.nan), "NaN"),
+    ],
+)
 def test_bad_weights(make, weights, message):
     with pytest.raises(ValueError, match=message):
         make().fit(*two_classes(make), weights)
@@ -146,6 +162,8 @@ def test_class_weight_is_a_weight_for_each_row(make):
     y[:60] = 0
     for class_weight, weights in [({1: 4}, 1 + 3.0 * y), ("balanced", np.where(y, 2, 2 / 3))]:
         expected = make().fit(X, y, weights).predict_proba(X)
-        assert_allclose(make(class_weight=class_weight).fit(X, y).predict_proba(X), expected, atol=1e-4)
+        assert_allclose(
+            make(class_weight=class_weight).fit(X, y).predict_proba(X), expected, atol=1e-4
+        )
     with pytest.raises(ValueError, match="Negative values in class_weight"):
         make(class_weight={0: -1}).fit(X, y)

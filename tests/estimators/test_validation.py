@@ -32,10 +32,19 @@ def test_each_member_holds_out_its_own_fold():
 
 def test_a_member_learns_nothing_from_its_fold():
     splits = list(KFold(2).split(X))
-    settings = {"n_members": 2, "cv": splits, "early_stopping": False, "dropout": 0.0, "optimizer": torch.optim.Adam}
+    settings = {
+        "n_members": 2,
+        "cv": splits,
+        "early_stopping": False,
+        "dropout": 0.0,
+        "optimizer": torch.optim.Adam,
+    }
     labels = np.arange(300) % 2
     other = np.r_[1 - labels[:150], labels[150:]]
-    first, second = (classifier(**settings).fit(X, target).net_.module_.dense.output.weight for target in (labels, other))
+    first, second = (
+        classifier(**settings).fit(X, target).net_.module_.dense.output.weight
+        for target in (labels, other)
+    )
     assert first[0].equal(second[0])
     assert not first[1].equal(second[1])
 
@@ -124,7 +133,9 @@ def test_contradictions(cv, keywords, message):
 def test_nothing_is_fitted_on_validation_rows(make):
     rows, labels = two_classes(make)
     first, second = (
-        make(early_stopping=False, dropout=0.1, weight_decay=0.1).fit(rows, labels, X_val=other, y_val=labels).predict(rows)
+        make(early_stopping=False, dropout=0.1, weight_decay=0.1)
+        .fit(rows, labels, X_val=other, y_val=labels)
+        .predict(rows)
         for other in (rows, 2 * rows[::-1])
     )
     assert_array_equal(first, second)
@@ -151,7 +162,9 @@ def test_the_score_is_in_the_users_units_and_weights():
     assert model.history_["valid_score"].max() == pytest.approx(-error, rel=1e-4)
 
 
-@pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss", make_scorer(f1_score, pos_label="high")])
+@pytest.mark.parametrize(
+    "scoring", ["roc_auc", "neg_log_loss", make_scorer(f1_score, pos_label="high")]
+)
 def test_scorers_see_the_users_labels(scoring):
     model = classifier(scoring=scoring).fit(X, np.where(y > 1, "high", "low"))
     scores = model.history_["valid_score"]
@@ -168,14 +181,23 @@ def test_probabilities_are_calibrated_on_held_out_rows():
     noise = np.random.default_rng(0).integers(0, 2, 600)
     rows = np.random.default_rng(1).normal(size=(600, 10))
     overfit = {"max_epochs": 40, "early_stopping": False, "dropout": 0.0, "weight_decay": 0.0}
-    spreads = [classifier(cv=cv, **overfit).fit(rows[:300], noise[:300]).predict_proba(rows[300:]).std() for cv in ("auto", None)]
+    spreads = [
+        classifier(cv=cv, **overfit).fit(rows[:300], noise[:300]).predict_proba(rows[300:]).std()
+        for cv in ("auto", None)
+    ]
     assert spreads[0] < spreads[1] / 2
 
 
 def test_a_routed_search_passes_groups_and_weights_on():
     groups, weights = np.arange(300) // 10, 1.0 + np.arange(300) % 3
     with sklearn.config_context(enable_metadata_routing=True):
-        model = regressor().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
-        search = GridSearchCV(make_tabular_pipeline(model), {"model__dropout": [0.1]}, cv=GroupKFold(2))
+        model = (
+            regressor().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        )
+        search = GridSearchCV(
+            make_tabular_pipeline(model), {"model__dropout": [0.1]}, cv=GroupKFold(2)
+        )
         search.fit(X, y, groups=groups, sample_weight=weights)
-    assert_allclose(search.predict(X), outputs(regressor(dropout=0.1).fit(X, y, weights, groups=groups), X))
+    assert_allclose(
+        search.predict(X), outputs(regressor(dropout=0.1).fit(X, y, weights, groups=groups), X)
+    )

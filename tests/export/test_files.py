@@ -87,7 +87,9 @@ def test_our_files_name_no_other_library(name):
 
 
 def test_a_loaded_model_is_whole(path):
-    model = regressor(optimizer=torch.optim.Adam, categorical_features=["shop"], precision="float64").fit(FRAME, NUMBER)
+    model = regressor(
+        optimizer=torch.optim.Adam, categorical_features=["shop"], precision="float64"
+    ).fit(FRAME, NUMBER)
     loaded = stored(model, path)
     assert loaded.get_params() == model.get_params()
     assert vars(loaded).keys() == vars(model).keys()
@@ -101,7 +103,10 @@ def test_a_loaded_model_is_whole(path):
 @pytest.mark.parametrize(
     "wrapper",
     [
-        *(CalibratedClassifierCV(classifier(), cv=KFold(2), method=m) for m in ("sigmoid", "isotonic", "temperature")),
+        *(
+            CalibratedClassifierCV(classifier(), cv=KFold(2), method=m)
+            for m in ("sigmoid", "isotonic", "temperature")
+        ),
         TunedThresholdClassifierCV(CASES["Pipeline"][0], cv=2),
         FixedThresholdClassifier(classifier(class_weight={"high": 2}), threshold=0.3),
         TransformedTargetRegressor(regressor(), func=np.sqrt, inverse_func=np.square),
@@ -115,7 +120,9 @@ def test_wrappers(wrapper, path):
 
 
 def test_a_frozen_model_in_a_wrapper(path):
-    wrapper = CalibratedClassifierCV(FrozenEstimator(classifier().fit(FRAME, LABEL))).fit(FRAME, LABEL)
+    wrapper = CalibratedClassifierCV(FrozenEstimator(classifier().fit(FRAME, LABEL))).fit(
+        FRAME, LABEL
+    )
     assert answers(stored(wrapper, path), FRAME) == answers(wrapper, FRAME)
 
 

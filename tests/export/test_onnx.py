@@ -43,7 +43,11 @@ def by_contract(frame, runtime):
     convert = {
         "number": lambda column: column.to_numpy(float, na_value=np.nan),
         "text": lambda column: column.astype("str").fillna("").to_numpy(object),
-        "time": lambda column: (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(),
+        "time": lambda column: (
+            (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC"))
+            .dt.total_seconds()
+            .to_numpy()
+        ),
         "duration": lambda column: column.dt.total_seconds().to_numpy(),
     }
     kinds = json.loads(runtime.get_modelmeta().custom_metadata_map["inputs"])
@@ -53,7 +57,9 @@ def by_contract(frame, runtime):
 def served(model, path):
     to_onnx(model, path)
     runtime = onnxruntime.InferenceSession(path)
-    return lambda X: runtime.run(None, by_contract(X, runtime) if isinstance(X, pd.DataFrame) else {"X": X})
+    return lambda X: runtime.run(
+        None, by_contract(X, runtime) if isinstance(X, pd.DataFrame) else {"X": X}
+    )
 
 
 def test_the_star_pipeline_without_torch(path, capfd):
@@ -67,8 +73,13 @@ def test_the_star_pipeline_without_torch(path, capfd):
         L=[1, np.nan, 0, 1e-12, 1e30, 1, 1, 1],
         Spectral_Class=["M", " M ", "Z", None, "m", "M M", " ", "O"],
     )
-    feed = {name: values.tolist() for name, values in by_contract(rows, onnxruntime.InferenceSession(path)).items()}
-    printed = subprocess.check_output([sys.executable, "-c", SERVE, path], input=json.dumps(feed), text=True)
+    feed = {
+        name: values.tolist()
+        for name, values in by_contract(rows, onnxruntime.InferenceSession(path)).items()
+    }
+    printed = subprocess.check_output(
+        [sys.executable, "-c", SERVE, path], input=json.dumps(feed), text=True
+    )
     assert_allclose(json.loads(printed), pipeline.predict_proba(rows), atol=1e-4)
     assert b"site-packages" not in path.read_bytes()
 
@@ -87,9 +98,13 @@ def test_every_kind_of_column(path):
         same="x",
     ).mask(rng.random((4000, 10)) < 0.03)
     y = np.where(y + rng.normal(size=(70, 4))[first, second] * 3 > 1, "yes", "no")
-    pipeline = make_tabular_pipeline(classifier(max_epochs=2), lump=["color"]).fit(X[:3000], y[:3000])
+    pipeline = make_tabular_pipeline(classifier(max_epochs=2), lump=["color"]).fit(
+        X[:3000], y[:3000]
+    )
     assert "pair means" in pipeline[-1].column_kinds_.loc["first", "encoding"]
-    rows = X[3000:].assign(first=X["first"].str.replace(" ", "  "), when=X["when"] + pd.Timedelta(days=30))
+    rows = X[3000:].assign(
+        first=X["first"].str.replace(" ", "  "), when=X["when"] + pd.Timedelta(days=30)
+    )
     labels, probabilities = served(pipeline, path)(rows)
     assert_allclose(probabilities, pipeline.predict_proba(rows), atol=1e-4)
     assert_array_equal(labels, pipeline.predict(rows))
@@ -98,24 +113,34 @@ def test_every_kind_of_column(path):
 @pytest.mark.parametrize(
     ("model", "columns", "target"),
     [
-        (regressor(loss="poisson", numeric_encoding="standard"), ["size"], lambda y: np.exp(np.c_[y, -y])),
+        (
+            regressor(loss="poisson", numeric_encoding="standard"),
+            ["size"],
+            lambda y: np.exp(np.c_[y, -y]),
+        ),
         (classifier(embedding_dim="half"), ["color"], lambda y: np.c_[y > 0, y > 1].astype(int)),
     ],
 )
 def test_other_targets_and_encodings(model, columns, target, path):
     X, y = mixed_frame()
     X = X[columns]
-    assert_allclose(served(model.fit(X, target(y)), path)(X[:1])[-1], outputs(model, X[:1]), rtol=1e-4)
+    assert_allclose(
+        served(model.fit(X, target(y)), path)(X[:1])[-1], outputs(model, X[:1]), rtol=1e-4
+    )
 
 
-@pytest.mark.parametrize(("name", "make"), [("adult", classifier), ("ames", regressor), ("bike_sharing", regressor)])
+@pytest.mark.parametrize(
+    ("name", "make"), [("adult", classifier), ("ames", regressor), ("bike_sharing", regressor)]
+)
 def test_real_tables(data_folder, name, make, path):
     X, y, X_test, _ = real_table(data_folder, name)
     model = make(max_epochs=2, hidden_layer_sizes="auto").fit(X, y)
     assert_allclose(served(model, path)(X_test)[-1], outputs(model, X_test), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("parameters", [{}, {"conv_channels": (), "pooling": "last", "n_layers": 2}])
+@pytest.mark.parametrize(
+    "parameters", [{}, {"conv_channels": (), "pooling": "last", "n_layers": 2}]
+)
 def test_sequences_of_any_length(parameters, path):
     X, y = two_classes(sequence_classifier)
     model = sequence_classifier(**parameters).fit(np.tile(X, (1, 8, 1)), y)
@@ -137,7 +162,11 @@ def test_images(path):
         (classifier(), FRAME, "'note' is free text"),
         (make_pipeline(StandardScaler(), classifier()), FRAME[["size"]], "StandardScaler"),
         (TabularEmbedder(max_epochs=1), FRAME[["size"]], "TabularEmbedder"),
-        (classifier(), pd.DataFrame({"ns": 2**60 + np.arange(240)}), "'ns' holds numbers that a float64"),
+        (
+            classifier(),
+            pd.DataFrame({"ns": 2**60 + np.arange(240)}),
+            "'ns' holds numbers that a float64",
+        ),
     ],
 )
 def test_what_cannot_be_exact_is_refused(model, X, message, path):

@@ -37,14 +37,18 @@ CONTAINERS = {
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_any_container(make, container):
     target, converted = pd.Series(y > 1).astype(int), CONTAINERS[container](X)
-    assert_allclose(outputs(make().fit(converted, target), converted), outputs(make().fit(X, target), X))
+    assert_allclose(
+        outputs(make().fit(converted, target), converted), outputs(make().fit(X, target), X)
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int64, np.float16, np.float32, object])
 def test_any_numeric_type(dtype):
     values = np.random.default_rng(0).integers(0, 200, (100, 2))
     expected = regressor().fit(values.astype(float), values[:, 0]).predict(values)
-    assert_array_equal(regressor().fit(values.astype(dtype), values[:, 0]).predict(values.astype(dtype)), expected)
+    assert_array_equal(
+        regressor().fit(values.astype(dtype), values[:, 0]).predict(values.astype(dtype)), expected
+    )
 
 
 def test_one_hot_matrix():

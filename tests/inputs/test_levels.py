@@ -27,7 +27,9 @@ def test_seven_is_seven():
 
 
 def test_categories_match_by_value():
-    model = regressor().fit(X.astype({"color": pd.CategoricalDtype(["x", "red", "green", "blue"])}), y)
+    model = regressor().fit(
+        X.astype({"color": pd.CategoricalDtype(["x", "red", "green", "blue"])}), y
+    )
     other = X.astype({"color": pd.CategoricalDtype(["blue", "green", "red"], ordered=True)})
     assert_array_equal(model.predict(other), regressor().fit(X, y).predict(X))
 
@@ -105,7 +107,10 @@ def test_badly_chosen_columns(parameters, message):
         regressor(**parameters).fit(X, y)
 
 
-@pytest.mark.parametrize(("alphabet", "space"), [([f"w{i}" for i in range(200)], " "), ([chr(0x4E00 + i) for i in range(200)], "")])
+@pytest.mark.parametrize(
+    ("alphabet", "space"),
+    [([f"w{i}" for i in range(200)], " "), ([chr(0x4E00 + i) for i in range(200)], "")],
+)
 def test_free_text(alphabet, space):
     rng = np.random.default_rng(0)
     words = rng.choice(alphabet[2:], (600, 6))

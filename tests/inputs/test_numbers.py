@@ -21,18 +21,28 @@ def test_a_gap_can_carry_signal():
 
 
 def test_a_gap_at_predict_only_is_a_typical_value(model):
-    assert_allclose(model.predict(X.assign(size=np.nan)), y - X["size"] + X["size"].median(), atol=0.2)
+    assert_allclose(
+        model.predict(X.assign(size=np.nan)), y - X["size"] + X["size"].median(), atol=0.2
+    )
     assert_allclose(model.predict(X.assign(color=None)) - X["size"], 2 / 3, atol=0.7)
 
 
 @pytest.mark.parametrize("encoding", ["auto", "standard", "none"])
 @pytest.mark.parametrize(
     ("constant", "later"),
-    [(3.0, np.arange(300)), (np.nan, np.arange(300)), (None, X["color"]), ("a", X["color"]), (pd.Timestamp(0), pd.date_range("2020", periods=300))],
+    [
+        (3.0, np.arange(300)),
+        (np.nan, np.arange(300)),
+        (None, X["color"]),
+        ("a", X["color"]),
+        (pd.Timestamp(0), pd.date_range("2020", periods=300)),
+    ],
 )
 def test_a_constant_column_has_no_effect(constant, later, encoding):
     model = regressor(numeric_encoding=encoding).fit(X.assign(extra=constant), y)
-    assert_array_equal(model.predict(X.assign(extra=later)), model.predict(X.assign(extra=constant)))
+    assert_array_equal(
+        model.predict(X.assign(extra=later)), model.predict(X.assign(extra=constant))
+    )
 
 
 def test_nothing_but_constants_predicts_the_mean():
@@ -42,7 +52,9 @@ def test_nothing_but_constants_predicts_the_mean():
 @pytest.mark.parametrize("factor", [1e6, 1e300])
 def test_far_values_stop_at_the_edge(model, factor):
     for edge in (X["size"].min(), X["size"].max()):
-        assert_allclose(model.predict(X.assign(size=edge * factor)), model.predict(X.assign(size=edge)))
+        assert_allclose(
+            model.predict(X.assign(size=edge * factor)), model.predict(X.assign(size=edge))
+        )
 
 
 def test_far_values_stay_finite_without_the_edge():
@@ -58,10 +70,14 @@ def test_infinity(model):
 
 
 @pytest.mark.parametrize("encoding", ["auto", "standard"])
-@pytest.mark.parametrize(("start", "step"), [(1_700_000_000_000_000_000, 1), (1e9, 1e-3), (0, 1e-200)])
+@pytest.mark.parametrize(
+    ("start", "step"), [(1_700_000_000_000_000_000, 1), (1e9, 1e-3), (0, 1e-200)]
+)
 def test_small_differences_survive(start, step, encoding):
     frame = pd.DataFrame({"x": start + step * X["count"]})
-    assert regressor(numeric_encoding=encoding).fit(frame, X["count"]).score(frame, X["count"]) > 0.95
+    assert (
+        regressor(numeric_encoding=encoding).fit(frame, X["count"]).score(frame, X["count"]) > 0.95
+    )
 
 
 def test_numbers_that_arrive_as_text(model):
@@ -89,7 +105,9 @@ def test_numbers_written_as_text(write):
     assert_array_equal(model.predict(texts), regressor().fit(numbers, y).predict(numbers))
     assert_array_equal(model.predict(numbers), model.predict(texts))
     with pytest.warns(UserWarning, match="'price' holds 'cheap'"):
-        assert model.predict(pd.DataFrame({"price": ["cheap"]})) == pytest.approx(model.predict(texts[:1]))
+        assert model.predict(pd.DataFrame({"price": ["cheap"]})) == pytest.approx(
+            model.predict(texts[:1])
+        )
 
 
 @pytest.mark.parametrize(

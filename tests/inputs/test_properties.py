@@ -25,7 +25,9 @@ VALUES = {
 def frames(draw):
     dtypes = draw(st.lists(st.sampled_from(list(VALUES)), min_size=1, max_size=4))
     columns = {
-        f"c{place}": pd.Series(draw(st.lists(VALUES[dtype] | st.none(), min_size=N_ROWS, max_size=N_ROWS)), dtype=dtype)
+        f"c{place}": pd.Series(
+            draw(st.lists(VALUES[dtype] | st.none(), min_size=N_ROWS, max_size=N_ROWS)), dtype=dtype
+        )
         for place, dtype in enumerate(dtypes)
     }
     return pd.DataFrame(columns)

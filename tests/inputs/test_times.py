@@ -53,7 +53,10 @@ def test_the_same_instant_in_any_form(convert):
         frame_of(DAYS.dt.to_period("D")),
         frame_of(DAYS.astype("date32[pyarrow]")),
         pl.DataFrame({"t": DAYS.dt.date.tolist()}),
-        *(frame_of(DAYS.dt.strftime(style)) for style in ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"]),
+        *(
+            frame_of(DAYS.dt.strftime(style))
+            for style in ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"]
+        ),
     ],
 )
 def test_dates_in_any_form(dates):
@@ -77,7 +80,12 @@ def test_day_or_month_first_is_a_warning():
 
 @pytest.mark.parametrize(
     ("later", "message"),
-    [(TIMES, "time zone Asia/Tokyo in fit"), (TIMES.astype(str), "time zone"), (SECONDS, "held times in fit"), (["soon"], "now holds 'soon'")],
+    [
+        (TIMES, "time zone Asia/Tokyo in fit"),
+        (TIMES.astype(str), "time zone"),
+        (SECONDS, "held times in fit"),
+        (["soon"], "now holds 'soon'"),
+    ],
 )
 def test_times_that_cannot_be_matched(later, message):
     model = regressor(max_epochs=1).fit(frame_of(TIMES.dt.tz_localize("Asia/Tokyo")), SECONDS)
@@ -88,5 +96,8 @@ def test_times_that_cannot_be_matched(later, message):
 def test_particular_days_are_learnt():
     rng = np.random.default_rng(0)
     days = rng.integers(0, 200, 5000)
-    times, target = frame_of(pd.to_datetime(days * 24 + rng.integers(0, 24, 5000), unit="h")), rng.normal(size=200)[days]
+    times, target = (
+        frame_of(pd.to_datetime(days * 24 + rng.integers(0, 24, 5000), unit="h")),
+        rng.normal(size=200)[days],
+    )
     assert regressor().fit(times[:4000], target[:4000]).score(times[4000:], target[4000:]) > 0.9

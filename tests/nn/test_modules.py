@@ -14,7 +14,13 @@ from sktorch_tab import ColorNormalizer, Log10Scaler, RareLevelLumper
 from sktorch_tab.datasets import make_stars
 from sktorch_tab.nn import BiLSTM, ConvNet, EmbeddingMLP
 
-STOCK = {"criterion": torch.nn.CrossEntropyLoss, "optimizer": torch.optim.Adam, "lr": 0.02, "train_split": None, "verbose": 0}
+STOCK = {
+    "criterion": torch.nn.CrossEntropyLoss,
+    "optimizer": torch.optim.Adam,
+    "lr": 0.02,
+    "train_split": None,
+    "verbose": 0,
+}
 
 
 def test_half_size_embeddings():
@@ -42,7 +48,9 @@ def test_dropout_drops_its_share_in_training_only():
 def test_a_column_transformer_before_a_stock_net():
     X, y = make_stars(return_X_y=True, random_state=0)
     codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
-    colors = make_pipeline(ColorNormalizer(), RareLevelLumper(), codes, FunctionTransformer(lambda code: code + 1))
+    colors = make_pipeline(
+        ColorNormalizer(), RareLevelLumper(), codes, FunctionTransformer(lambda code: code + 1)
+    )
     preprocess = ColumnTransformer(
         [
             ("color", colors, ["Color"]),
@@ -50,16 +58,31 @@ def test_a_column_transformer_before_a_stock_net():
             ("numbers", make_pipeline(Log10Scaler(), StandardScaler()), ["Temperature", "L", "R"]),
         ]
     )
-    net = NeuralNetClassifier(EmbeddingMLP, module__n_numbers=4, module__cardinalities=[9], module__n_outputs=6, module__seed=0, max_epochs=30, **STOCK)
-    pipeline = Pipeline([("preprocess", preprocess), ("float32", FunctionTransformer(np.float32)), ("net", net)])
+    net = NeuralNetClassifier(
+        EmbeddingMLP,
+        module__n_numbers=4,
+        module__cardinalities=[9],
+        module__n_outputs=6,
+        module__seed=0,
+        max_epochs=30,
+        **STOCK,
+    )
+    pipeline = Pipeline(
+        [("preprocess", preprocess), ("float32", FunctionTransformer(np.float32)), ("net", net)]
+    )
     grid = [{}, {"preprocess__spectrum": [BinaryEncoder()], "net__module__n_numbers": [6]}]
-    results = pd.DataFrame(GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, y).cv_results_)
+    results = pd.DataFrame(
+        GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, y).cv_results_
+    )
     assert results["mean_test_score"].min() > 0.9
 
 
 @pytest.mark.parametrize(
     ("make", "module"),
-    [(sequence_classifier, BiLSTM(2, 2, conv_channels=(4,), seed=0)), (image_classifier, ConvNet((1, 8, 8), 2, conv_channels=(4,), seed=0))],
+    [
+        (sequence_classifier, BiLSTM(2, 2, conv_channels=(4,), seed=0)),
+        (image_classifier, ConvNet((1, 8, 8), 2, conv_channels=(4,), seed=0)),
+    ],
 )
 def test_the_other_modules_train_in_a_stock_net(make, module):
     X, y = two_classes(make)

@@ -21,7 +21,14 @@ def listed(frame):
 
 @pytest.mark.parametrize(
     "text",
-    ["Blue White", " blue-white ", "BLUE / _WHITE", "blue\u2013white", "\uff22lue\xa0white", "blue\twhite"],
+    [
+        "Blue White",
+        " blue-white ",
+        "BLUE / _WHITE",
+        "blue\u2013white",
+        "\uff22lue\xa0white",
+        "blue\twhite",
+    ],
 )
 def test_one_spelling(text):
     assert listed(ColorNormalizer().fit_transform(column(text))) == ["blue_white"]
@@ -55,7 +62,9 @@ def test_contradictory_synonyms_are_refused():
 )
 def test_levels_kept(parameters, kept):
     lumper = RareLevelLumper(**parameters).fit(column(*"aaabbccd", None, None))
-    assert listed(lumper.transform(column(*"abcdz"))) == [c if c in kept else "other" for c in "abcdz"]
+    assert listed(lumper.transform(column(*"abcdz"))) == [
+        c if c in kept else "other" for c in "abcdz"
+    ]
 
 
 def test_lumped_numbers_match_by_value():
@@ -66,7 +75,14 @@ def test_lumped_numbers_match_by_value():
 def test_real_colors(data_folder):
     colors = pd.read_csv(data_folder / "stars.csv")[["Color"]]
     lumped = make_pipeline(ColorNormalizer(), RareLevelLumper()).fit_transform(colors)
-    expected = {"red": 112, "blue": 56, "blue_white": 41, "other": 13, "white": 10, "yellow_white": 8}
+    expected = {
+        "red": 112,
+        "blue": 56,
+        "blue_white": 41,
+        "other": 13,
+        "white": 10,
+        "yellow_white": 8,
+    }
     assert lumped["Color"].value_counts().to_dict() == expected
 
 
@@ -90,7 +106,10 @@ def test_what_has_no_logarithm(value, message):
 
 def test_polars_in_and_out():
     normalizer = ColorNormalizer().set_output(transform="polars")
-    assert normalizer.fit_transform(pl.DataFrame({"c": ["A b", None]}))["c"].to_list() == ["a_b", None]
+    assert normalizer.fit_transform(pl.DataFrame({"c": ["A b", None]}))["c"].to_list() == [
+        "a_b",
+        None,
+    ]
 
 
 def test_transformers_do_not_import_torch():

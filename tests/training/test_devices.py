@@ -19,7 +19,9 @@ def test_cuda_without_a_gpu_warns_once(monkeypatch):
     assert (len(caught), model.device_) == (1, "cpu")
 
 
-@pytest.mark.parametrize(("flags", "precision"), [({"amx_bf16": True}, "bfloat16"), ({"avx2": True}, "float32")])
+@pytest.mark.parametrize(
+    ("flags", "precision"), [({"amx_bf16": True}, "bfloat16"), ({"avx2": True}, "float32")]
+)
 def test_bfloat16_only_where_it_is_native(monkeypatch, flags, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
     model = regressor(device="cpu", max_epochs=1).fit(*mixed_frame())
@@ -51,7 +53,10 @@ def test_no_step_reads_a_value_from_the_device(make, resident, monkeypatch):
     monkeypatch.setattr(batches, "_fits", lambda arrays, device: resident)
     X, y = two_classes(make)
     if make is regressor:
-        X = mixed_frame(120)[0].assign(text=[f"some words w{i % 70}" for i in range(120)], shop=[f"s{i % 30}" for i in range(120)])
+        X = mixed_frame(120)[0].assign(
+            text=[f"some words w{i % 70}" for i in range(120)],
+            shop=[f"s{i % 30}" for i in range(120)],
+        )
     watcher = StopAtEpochEnd()
     with pytest.raises(FirstEpochOver):
         make(cv=3, precision="float32", dropout=0.1, callbacks=[watcher]).fit(X, y, 1 + y)

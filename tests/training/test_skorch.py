@@ -40,7 +40,9 @@ class Recorder(Callback):
 def test_the_classic_recipe_is_a_bare_torch_loop():
     recorder = Recorder()
     settings = {**CLASSIC, "max_epochs": 3, "cv": None, "callbacks": [recorder], "device": "cpu"}
-    trained = star_pipeline(**settings).fit(*make_stars(return_X_y=True, random_state=0))[-1].net_.module_
+    trained = (
+        star_pipeline(**settings).fit(*make_stars(return_X_y=True, random_state=0))[-1].net_.module_
+    )
 
     def as_plain_layers(module):
         dense = [*module.dense.hidden, module.dense.output]
@@ -68,14 +70,20 @@ def test_the_classic_recipe_is_a_bare_torch_loop():
 def test_batch_and_epoch_callbacks_fire(make):
     recorder = Recorder()
     rows, labels = two_classes(make)
-    make(callbacks=[recorder], batch_size=50, max_epochs=2).fit(rows, labels, X_val=rows, y_val=labels)
+    make(callbacks=[recorder], batch_size=50, max_epochs=2).fit(
+        rows, labels, X_val=rows, y_val=labels
+    )
     assert recorder.events == {"train": 6, "valid": 2, "epoch": 2}
 
 
 @pytest.mark.parametrize("use_caching", [True, False])
 def test_epoch_scoring(use_caching):
     scoring = EpochScoring("accuracy", name="hits", lower_is_better=False, use_caching=use_caching)
-    history = classifier(callbacks=[scoring], precision="float32").fit(X, y > 1, X_val=X[:50], y_val=y[:50] > 1).history_
+    history = (
+        classifier(callbacks=[scoring], precision="float32")
+        .fit(X, y > 1, X_val=X[:50], y_val=y[:50] > 1)
+        .history_
+    )
     assert_allclose(history["hits"], history["valid_acc"])
 
 
@@ -86,7 +94,9 @@ def test_skorchs_early_stopping_is_no_interruption():
 
 def test_a_scheduler_takes_over():
     halve = LRScheduler("StepLR", step_size=1, gamma=0.5)
-    model = regressor(callbacks=[halve], optimizer=torch.optim.SGD, learning_rate=0.08, max_epochs=3)
+    model = regressor(
+        callbacks=[halve], optimizer=torch.optim.SGD, learning_rate=0.08, max_epochs=3
+    )
     assert_allclose(model.fit(X, y).history_["lr"], [0.08, 0.04, 0.02])
     with pytest.raises(ValueError, match="overrule the LRScheduler"):
         model.set_params(schedule="cosine").fit(X, y)
@@ -101,17 +111,25 @@ def test_checkpoint_clipping_and_log(tmp_path, capsys):
 
 def test_freezer():
     recorder = Recorder()
-    module = regressor(callbacks=[recorder, Freezer("dense.hidden.*")], device="cpu").fit(X, y).net_.module_
+    module = (
+        regressor(callbacks=[recorder, Freezer("dense.hidden.*")], device="cpu")
+        .fit(X, y)
+        .net_.module_
+    )
     torch.testing.assert_close(module.dense.first.weight, recorder.start.dense.first.weight)
     assert not module.dense.output.weight.equal(recorder.start.dense.output.weight)
 
 
 @pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.Rprop, torch.optim.LBFGS])
 def test_a_torch_optimizer_steps_every_weight_and_adds_nothing(optimizer):
-    model = regressor(optimizer=optimizer, learning_rate=0.05, batch_size=300, max_epochs=40, dropout=0.0).fit(X, y)
+    model = regressor(
+        optimizer=optimizer, learning_rate=0.05, batch_size=300, max_epochs=40, dropout=0.0
+    ).fit(X, y)
     net = model.net_
     assert type(net.optimizer_) is optimizer
-    assert [len(group["params"]) for group in net.optimizer_.param_groups] == [len(list(net.module_.parameters()))]
+    assert [len(group["params"]) for group in net.optimizer_.param_groups] == [
+        len(list(net.module_.parameters()))
+    ]
     assert net.module_.gate is None
     assert model.score(X, y) > 0.9
 
@@ -119,7 +137,9 @@ def test_a_torch_optimizer_steps_every_weight_and_adds_nothing(optimizer):
 def test_the_net_predicts_encoded_rows_by_itself():
     rows, labels = two_classes(classifier)
     model = classifier(numeric_encoding="none", cv=None).fit(rows, labels)
-    assert_allclose(model.net_.predict_proba(rows.astype(np.float32)), model.predict_proba(rows), atol=1e-5)
+    assert_allclose(
+        model.net_.predict_proba(rows.astype(np.float32)), model.predict_proba(rows), atol=1e-5
+    )
 
 
 def test_fit_inside_no_grad():

@@ -1,0 +1,70 @@
+"""The classic star recipe through this package, beside stock skorch fed ready arrays."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.model_selection import train_test_split
+from skorch import NeuralNetClassifier
+from skorch.dataset import Dataset
+from skorch.helper import predefined_split
+from timing import timed
+
+from sktorch_tab import TabularClassifier
+from sktorch_tab.datasets import make_stars
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from stars import CLASSIC, star_pipeline
+
+
+class PlainNetwork(torch.nn.Module):
+    """The same network, of torch's own layers."""
+
+    def __init__(self, n_levels, n_numbers):
+        super().__init__()
+        nn = torch.nn
+        self.embeddings = nn.ModuleList(nn.Embedding(n + 1, (n + 1) // 2) for n in n_levels)
+        n_in = n_numbers + sum(table.embedding_dim for table in self.embeddings)
+        layers = nn.Linear(n_in, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 6)
+        self.dense = nn.Sequential(*layers)
+
+    def forward(self, X):
+        vectors = [table(X[:, i].long()) for i, table in enumerate(self.embeddings)]
+        return self.dense(torch.cat([*vectors, X[:, len(vectors) :]], 1))
+
+
+def main():
+    torch.set_num_threads(1)
+    X, y = make_stars(return_X_y=True, random_state=0)
+    frame = star_pipeline()[:-1].fit_transform(X)
+    codes = frame.select_dtypes("str").apply(lambda column: column.factorize()[0] + 1)
+    array = np.float32(np.c_[codes, frame.select_dtypes("number")])
+    train, held = train_test_split(np.arange(len(y)), test_size=0.2, random_state=0)
+    y = y.to_numpy(copy=True)
+
+    def ours():
+        model = TabularClassifier(**CLASSIC, device="cpu")
+        model.fit(frame.iloc[train], y[train], X_val=frame.iloc[held], y_val=y[held])
+
+    def stock():
+        NeuralNetClassifier(
+            PlainNetwork(codes.max().tolist(), 4),
+            criterion=torch.nn.CrossEntropyLoss,
+            optimizer=CLASSIC["optimizer"],
+            lr=CLASSIC["learning_rate"],
+            batch_size=CLASSIC["batch_size"],
+            max_epochs=CLASSIC["max_epochs"],
+            train_split=predefined_split(Dataset(array[held], y[held])),
+            iterator_train__shuffle=True,
+            verbose=0,
+        ).fit(array[train], y[train])
+
+    # The first round warms up.
+    seconds = np.array([[timed(fit)[1] for fit in (ours, stock)] for _ in range(8)])[1:]
+    print("median seconds: sktorch-tab {:.2f}, stock skorch {:.2f}".format(*np.median(seconds, 0)))
+    print(f"{np.median(seconds[:, 1] / seconds[:, 0]):.2f} times as fast")
+
+
+if __name__ == "__main__":
+    main()
