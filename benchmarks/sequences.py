@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 from skorch import NeuralNetClassifier
 from skorch.dataset import ValidSplit
 from threadpoolctl import threadpool_limits
-from timing import Results, timed
+from timing import Results, limited, timed
 
 from sktorch_tab import SequenceClassifier
 
@@ -81,8 +81,7 @@ def main():
     parser.add_argument("--results", type=Results, default="out/sequences.csv")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
+    with limited(1):
         for path in sorted(args.folder.glob("*.npz")):
             for seed in range(3):
                 for name in args.models:

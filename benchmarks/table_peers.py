@@ -101,8 +101,9 @@ def realmlp(X, classify, seed, threads):
     return make_pipeline(PeerFrame(fill=True), model)
 
 
+OURS = "sktorch-tab"
 MODELS = {
-    "sktorch-tab": ours,
+    OURS: ours,
     "CatBoost": catboost,
     "LightGBM": lightgbm,
     "scikit-learn MLP": sklearn_mlp,

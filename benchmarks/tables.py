@@ -6,17 +6,23 @@ Each result is appended to a CSV file as it arrives, so a second run resumes the
 """
 
 import argparse
-import time
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-import torch
 from sklearn.metrics import log_loss, root_mean_squared_error
-from table_peers import MODELS
-from threadpoolctl import threadpool_limits
 
-KEY = ["table", "model", "seed", "threads"]
+from table_peers import MODELS, OURS
+from table_report import plot, summary
+from timing import Results, limited, timed
+
+
+def read_tables(folder):
+    """Yield each table's name, whether it has classes, and its split."""
+    for table in pd.read_csv(folder / "manifest.csv").itertuples():
+        split = read_split(folder / f"{table.name}.parquet", table.train_rows)
+        yield table.name, table.task == "classification", split
 
 
 def read_split(path, train_rows):
@@ -25,48 +31,43 @@ def read_split(path, train_rows):
     return X[:train_rows], y[:train_rows], X[train_rows:], y[train_rows:]
 
 
-def measure(name, split, classify, seed, threads):
-    """Return the test loss and the seconds that the fit took."""
-    X_train, y_train, X_test, y_test = split
-    model = MODELS[name](X_train, classify, seed, threads)
-    torch.set_num_threads(threads)
-    with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
-        start = time.perf_counter()
-        model.fit(X_train, y_train)
-        seconds = time.perf_counter() - start
+def measure(name, split, classify, seed=0, threads=1, **parameters):
+    """Return the test loss, the seconds of the fit, and what our 90% intervals cover."""
+    X, y, X_test, y_test = split
+    model = MODELS[name](X, classify, seed, threads).set_params(**parameters)
+    with limited(threads), warnings.catch_warnings(action="ignore"):
+        seconds, coverage = timed(model.fit, X, y)[1], np.nan
         if classify:
-            return log_loss(y_test, model.predict_proba(X_test), labels=model.classes_), seconds
-        return root_mean_squared_error(y_test, model.predict(X_test)), seconds
-
-
-def run(folder, results, models, seed, threads):
-    if not results.exists():
-        results.parent.mkdir(parents=True, exist_ok=True)
-        pd.DataFrame(columns=[*KEY, "loss", "fit_s"]).to_csv(results, index=False)
-    done = set(pd.read_csv(results)[KEY].itertuples(index=False, name=None))
-    for table in pd.read_csv(folder / "manifest.csv").itertuples():
-        split = read_split(folder / f"{table.name}.parquet", table.train_rows)
-        for name in models:
-            key = (table.name, name, seed, threads)
-            if key not in done:
-                loss, seconds = measure(name, split, table.task == "classification", seed, threads)
-                pd.DataFrame([(*key, loss, seconds)]).to_csv(
-                    results, mode="a", header=False, index=False
-                )
-                print(
-                    f"{table.name:20} {name:18} loss {loss:<10.5g} fit {seconds:.2f} s", flush=True
-                )
+            loss = log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
+        else:
+            loss = root_mean_squared_error(y_test, model.predict(X_test))
+        if name == OURS and not classify:
+            coverage = y_test.between(*model.predict_interval(X_test).T).mean()
+    return {"loss": loss, "fit_s": seconds, "coverage": coverage}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Path, default=Path("out/tables.csv"))
+    parser.add_argument("--results", type=Results, default="out/tables.csv")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1)
     args = parser.parse_args()
-    run(args.folder, args.results, args.models, args.seed, args.threads)
+    settings = {"seed": args.seed, "threads": args.threads}
+    tiny = [pd.DataFrame({"x": np.arange(50.0)}), pd.Series(np.arange(50.0))] * 2
+    for name in args.models:
+        measure(name, tiny, False)  # No timed fit should pay for an import.
+    tables = []
+    for table, classify, split in read_tables(args.folder):
+        tables.append(table)
+        for name in args.models:
+            key = {"table": table, "model": name, **settings}
+            args.results.measure(key, measure, name, split, classify, *settings.values())
+    results = args.results.read().query("seed == @args.seed and threads == @args.threads and table in @tables")
+    if "CatBoost" in set(results["model"]):
+        print(summary(results))
+        plot(results).savefig(args.results.path.with_suffix(".png"), dpi=110)
 
 
 if __name__ == "__main__":

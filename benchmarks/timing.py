@@ -1,9 +1,14 @@
 """What the benchmark scripts share: a timer, and results that survive an interruption."""
 
+import ctypes
+import statistics
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import torch
+from threadpoolctl import threadpool_limits
 
 
 def timed(function, *arguments, **keywords):
@@ -31,3 +36,34 @@ class Results:
         row = key | function(*arguments)
         pd.DataFrame([row]).to_csv(self.path, mode="a", header=not exists, index=False)
         print(*(f"{v:.5g}" if isinstance(v, float) else v for v in row.values()), flush=True)
+
+
+def median_seconds(function, *arguments, budget=1.0):
+    """Return the median time of a call, repeated for about `budget` seconds after a warm-up."""
+    first = timed(function, *arguments)[1]
+    if first > 5 * budget:
+        return first
+    repeats = range(min(200, max(3, int(budget / first))))
+    return statistics.median(timed(function, *arguments)[1] for _ in repeats)
+
+
+def memory(field):
+    """Return a figure of this process in megabytes. Linux only."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+def with_peak(function, *arguments):
+    """Return what a call returns, and the megabytes by which it raised the memory in use."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = memory("VmRSS")
+    return function(*arguments), memory("VmHWM") - before
+
+
+@contextmanager
+def limited(threads):
+    """Hold torch, OpenMP and BLAS to this many threads."""
+    torch.set_num_threads(threads)
+    with threadpool_limits(threads):
+        yield

@@ -93,7 +93,8 @@ def run(stars, out):
     }
     search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=3).fit(X_train, y_train)
     print(
-        f"Best parameters: {search.best_params_}\n\nOn {len(X_test)} stars that the search never saw:"
+        f"Best parameters: {search.best_params_}\n")
+    print(f"On {len(X_test)} stars that the search never saw:"
     )
     predicted, labels = search.predict(X_test), range(len(STAR_TYPES))
     print(

@@ -54,7 +54,8 @@ class TrainingCurveDisplay:
         if ax is None:
             _, ax = plt.subplots(1, len(panels), figsize=(5 * len(panels), 4), layout="constrained")
         self.ax_ = np.ravel(ax)
-        self.figure_, self.lines_ = self.ax_[0].figure, {}
+        self.figure_ = self.ax_[0].figure
+        self.lines_: dict[str, Any] = {}
         for axes, panel in zip(self.ax_, panels, strict=False):
             self._draw(axes, panel)
             axes.set(xlabel="Epoch", ylabel=_PANELS[panel])

@@ -1,4 +1,4 @@
-"""Small models of every kind, with the rows to predict. Run this to store a new format's fixtures."""
+"""Small models of every kind, and their rows. Run this to store a new format's fixtures."""
 
 import json
 from pathlib import Path

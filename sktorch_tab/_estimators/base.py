@@ -116,7 +116,7 @@ class NeuralEstimator(BaseEstimator):
             self._learn_from(held, training, rng.spawn(1)[0])
             if splits and splits.leaves_rows_out and not is_auto(self.cv):
                 self._refit(rows, rng)
-            self._average = None
+            self._average: Any = None
         return self
 
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
@@ -137,7 +137,8 @@ class NeuralEstimator(BaseEstimator):
                 self._start_net(rows, plan, rng)
             else:
                 # The copies train, so that a failure leaves the model as it was.
-                self.net_, self._average = deepcopy((self.net_, self._average))
+                self.net_: Any = deepcopy(self.net_)
+                self._average = deepcopy(self._average)
             self._train(plan, rows, None, average=self._average)
             self._keep_history(stopped=False, earlier=getattr(self, "history_", None))
             # What the errors showed before this pass is untrue after it.
@@ -291,7 +292,7 @@ class NeuralEstimator(BaseEstimator):
             "seed": module_seed,
         }
         self.net_ = build_net(self._module_class, arguments, self._target, plan, order_seed)
-        self._average: Any = None
+        self._average = None
 
     def _restore_net(self, arguments: dict[str, Any], weights: dict[str, np.ndarray]) -> None:
         """Put stored weights in a new net, which can predict and go on training."""
@@ -355,7 +356,7 @@ class NeuralEstimator(BaseEstimator):
     def _set_fitted_state(self, state: dict[str, Any]) -> None:
         for name in self._fitted_state():
             delattr(self, name)
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:

@@ -78,10 +78,10 @@ class Classifier(ClassifierMixin, NeuralEstimator):
             weights = compute_sample_weight(self.class_weight, sample.y)
         else:
             return sample.weights
-        weights = read_weights(weights, len(weights), "class_weight")
-        # A class of zero weight keeps its rows, so they must not be all that a mean is taken of.
-        weights = np.maximum(weights, 1e-12 * np.max(weights))
-        return weights if sample.weights is None else weights * sample.weights
+        checked: Any = read_weights(weights, len(weights), "class_weight")
+        # A class of zero weight keeps its rows, and a mean over those alone must still exist.
+        checked = np.maximum(checked, 1e-12 * checked.max())
+        return checked if sample.weights is None else checked * sample.weights
 
     def _calibrate(self, held: Rows, outputs: np.ndarray) -> None:
         self._target.temperature = best_temperature(self.net_.criterion_, outputs, *held.in_use())

@@ -95,7 +95,7 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Tabular
 
     def _predictor(self) -> Any:
         model = TabularClassifier() if isinstance(self._target, ClassTarget) else TabularRegressor()
-        vars(model).update(self._fitted_state())
+        model._set_fitted_state(self._fitted_state())
         return model
 
     def __sklearn_tags__(self) -> Tags:

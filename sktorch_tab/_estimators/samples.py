@@ -57,8 +57,8 @@ def hold_out(
     """Return the splits of the rows that count, and folds for target means where those are safe."""
     counted = sample.counted
     if cv is not None and not deals_own_folds(cv):
-        splits = Splits.from_cv(cv, sample.X, sample.y, sample.groups, counted, n_members)
-        return splits, splits.folds()
+        given = Splits.from_cv(cv, sample.X, sample.y, sample.groups, counted, n_members)
+        return given, given.folds()
     n_folds = cv
     if cv is None or is_auto(cv):
         n_folds = n_members if n_members > 1 else SINGLE_MEMBER_FOLDS

@@ -161,7 +161,7 @@ class TabularEstimator(NeuralEstimator):
 def _positions(chosen: Any, table: Any, parameter: str) -> list[int]:
     """Return the positions of columns that were chosen by name, by position or by a mask."""
     n_columns = table.shape[1]
-    items = [] if chosen is None else [chosen] if np.isscalar(chosen) else list(chosen)
+    items: list[Any] = [] if chosen is None else [chosen] if np.isscalar(chosen) else list(chosen)
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != n_columns:
             raise ValueError(

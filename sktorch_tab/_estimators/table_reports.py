@@ -45,7 +45,8 @@ def level_vectors(encoder: TableEncoder, module: EmbeddingMLP) -> dict[Any, pd.D
             vectors[groups.keys[0].column] = groups.table.T[1:]
     positions = [column.position for column in encoder.coded]
     with torch.no_grad():
-        for part in module.embeddings.children():
+        part: Any
+        for part in module.embeddings:
             tables = part.weight.flatten(1).tensor_split(part.offsets[1:, 0])
             for code, table in zip(part.columns.tolist(), tables, strict=True):
                 vectors[positions[code]] = table[1:].numpy().copy()
@@ -64,7 +65,7 @@ def _effects(module: EmbeddingMLP, encoder: TableEncoder, code: int) -> np.ndarr
     n_codes = len(encoder.coded[code].shares) + 1
     X = torch.zeros(n_codes, len(encoder.sources), dtype=torch.float64)
     X[:, code] = torch.arange(n_codes)
-    no_words = {"tokens": X[:, :1].long() * 0, "token_weights": X[:, :1] * 0}
+    no_words: dict[str, Any] = {"tokens": X[:, :1].long() * 0, "token_weights": X[:, :1] * 0}
     outputs = module.member_outputs(X, **no_words).flatten(0, 1).T
     return (outputs[1:] - outputs[0]).numpy()
 

@@ -15,7 +15,7 @@ from sktorch_tab._inputs.levels import LevelColumn
 from sktorch_tab._inputs.quantities import CYCLES, QuantityColumn
 from sktorch_tab._inputs.tokens import TextColumn
 from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
-from sktorch_tab.preprocessing._levels import MISSING
+from sktorch_tab.preprocessing._levels import MISSING, is_whole
 from sktorch_tab.preprocessing._pandas_frame import PandasFrame
 
 _UNSEEN = "\x03unseen"
@@ -153,6 +153,7 @@ def _read_text(graph: Graph, column: Any, feed: Feed) -> str:
     """Match the few texts that matter, and take for each what Python makes of it."""
     lumper, normalizer = feed.step(RareLevelLumper), feed.step(ColorNormalizer)
     kept = lumper.levels_[feed.place] if lumper else column.levels
+    kept = [*kept, *(f"{level}.0" for level in kept if is_whole(level))]
     known = list(dict.fromkeys([MISSING, *kept, *(normalizer.synonyms_ if normalizer else ())]))
     values = pd.Series([*known, _UNSEEN], name=column.name)
     for step in feed.steps:

@@ -102,7 +102,7 @@ def _tagged(value: Any) -> tuple[str, Any]:
         return "dict" if isinstance(value, dict) else "frame", map(list, value.items())
     if isinstance(value, tuple | np.ndarray):
         return "tuple" if isinstance(value, tuple) else "objects", value
-    if isinstance(value, type) and getattr(torch.optim, value.__name__, None) is value:
+    if isinstance(value, type) and value in vars(torch.optim).values():
         return "optimizer", [value.__name__]
     if value is prefix_transformed:
         return "prefix_transformed", []

@@ -110,7 +110,7 @@ class Loader:
         self.dtype = dtype
         n_batches = BLOCK_VALUES // (values_per_row(arrays) * batch_size)
         self.block_size = batch_size * max(n_batches, 1)
-        self.norms = self.data.pop("_norms", None)
+        self.norms: Any = self.data.pop("_norms", None)
 
     def __len__(self) -> int:
         return sum(-(-len(part.positions) // self.batch_size) for part in self.rows.parts)
@@ -166,7 +166,7 @@ def _weight_factors(rows: Rows) -> dict[str, np.ndarray]:
     """Return the factors of each row's weight for each member, which averages one."""
     factors = {}
     if rows.weights is not None:
-        factors["_weights"] = (rows.weights / rows.in_use()[1].mean())[:, None]
+        factors["_weights"] = (rows.weights / rows.weights[rows.positions].mean())[:, None]
     if rows.trains is not None:
         factors["_trains"] = rows.trains
         weights = factors.get("_weights", np.ones((len(rows.trains), 1)))[:, 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -199,7 +200,7 @@ class _MaskedConv(nn.Module):
         # In two dimensions, because only those have fast kernels with the channels last.
         shape = (1, KERNEL_SIZE), (1, stride), (0, KERNEL_SIZE // 2)
         self.conv = seeded(nn.Conv2d, n_in, n_out, *shape, bias=False, generator=generator)
-        self.norm = nn.BatchNorm1d(n_out)
+        self.norm: Any = nn.BatchNorm1d(n_out)
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = self.conv((x * _valid(x, lengths)).mT[:, :, None])[:, :, 0].mT

@@ -15,12 +15,13 @@ MISSING = ""
 def level_key(value: Any) -> str:
     """Return the text that identifies a level, or `MISSING`.
 
-    >>> [level_key(value) for value in (7, 7.0, " 7", None, "New  York")]
+    >>> [level_key(value) for value in (7, 7.0, " 7.0", None, "New  York")]
     ['7', '7', '7', '', 'New York']
     """
     if isinstance(value, str):
         text = unicodedata.normalize("NFKC", value)
-        return " ".join(filter(None, text.split(" "))) if " " in text else text
+        text = " ".join(filter(None, text.split(" "))) if " " in text else text
+        return text[:-2] if text.endswith(".0") and is_whole(text[:-2]) else text
     if isinstance(value, bool | np.bool_):
         return str(value)
     if pd.isna(value) is True:
@@ -29,6 +30,11 @@ def level_key(value: Any) -> str:
         number: Any = value
         return str(int(number)) if abs(number) < np.inf and number % 1 == 0 else str(float(number))
     return str(value)
+
+
+def is_whole(text: str) -> bool:
+    """Return whether `text` spells an integer, which is the same level with ".0" after it."""
+    return text.removeprefix("-").isdecimal()
 
 
 def distinct_values(column: pd.Series) -> tuple[np.ndarray, list[Any]]:

@@ -15,7 +15,7 @@ def prefix_transformed(branch: str, column: str) -> str:
     return column if branch == "remainder" else f"{branch}__{column}"
 
 
-class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Hand on a frame of any library as pandas.
 
     A `ColumnTransformer` refuses pyarrow tables, and turns polars times into floats.

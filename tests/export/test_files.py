@@ -58,7 +58,8 @@ def test_another_process_predicts_exactly_the_same(tmp_path):
         expected[name] = answers(model, X)
     code = (
         "import json, sys; from sktorch_tab import load; from stored_models import CASES, answers;"
-        "print(json.dumps({n: answers(load(f'{sys.argv[1]}/{n}'), c[1]) for n, c in CASES.items()}))"
+        "models = {name: load(f'{sys.argv[1]}/{name}') for name in CASES};"
+        "print(json.dumps({name: answers(models[name], CASES[name][1]) for name in CASES}))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path], cwd=ROOT / "tests")
     assert json.loads(printed) == expected

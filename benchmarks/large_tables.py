@@ -1,0 +1,74 @@
+"""Large tables, more threads, parallel search, and a forecast."""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import pandas as pd
+from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+
+from made_up import mixed_table
+from sktorch_tab import TabularClassifier
+from table_peers import OURS
+from tables import measure, read_split
+from timing import limited, timed, with_peak
+
+
+def flights(folder):
+    split = read_split(folder / "flights.parquet", 327_346 * 3 // 4)
+    for name in (OURS, "CatBoost"):
+        print(name, measure(name, split, classify=True), flush=True)
+
+
+def forecast(folder):
+    X = pd.read_parquet(folder / "tables/bike_sharing.parquet")
+    X = X.sort_values([*X.select_dtypes("datetime"), "hr"])
+    y, cut = X.pop("target"), len(X) * 3 // 4
+    split = X[:cut], y[:cut], X[cut:], y[cut:]
+    print(OURS, measure(OURS, split, classify=False, cv=TimeSeriesSplit()))
+    print("CatBoost", measure("CatBoost", split, classify=False))
+
+
+def fit_made_up(n_rows, n_threads=1):
+    X, y = mixed_table(n_rows)
+    model = TabularClassifier(random_state=0, device="cpu")
+    with limited(n_threads):
+        (_, seconds), added = with_peak(timed, model.fit, X, y > 0)
+    size = X.memory_usage(deep=True).sum() / 2**20
+    return (
+        f"{n_rows:,} rows on {n_threads} thread(s): {seconds:.1f} s, {model.n_iter_} epochs, validation loss "
+        f"{model.history_['valid_loss'].min():.4f}, frame {size:.0f} MB, peak with it {1 + added / size:.2f} frames"
+    )
+
+
+def growth(folder):
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        print(*pool.map(fit_made_up, [300_000, 3_000_000]), sep="\n")
+
+
+def threads(folder):
+    split = read_split(folder / "flights.parquet", 327_346 * 3 // 4)
+    for count in (1, 2):
+        print(f"flights on {count} thread(s):", measure(OURS, split, True, threads=count))
+        print(fit_made_up(300_000, count), flush=True)
+
+
+def search(folder):
+    X, y = mixed_table(10_000)
+    grid = {"learning_rate": [0.005, 0.01], "dropout": [0.0, 0.1, 0.2]}
+    for n_jobs in (1, 2):
+        tuner = GridSearchCV(TabularClassifier(random_state=0), grid, cv=4, n_jobs=n_jobs, refit=False)
+        with limited(1):
+            print(f"n_jobs={n_jobs}: {timed(tuner.fit, X, y > 0)[1]:.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (flights, forecast, growth, threads, search)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds flights.parquet and tables/")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    args = parser.parse_args()
+    for name in args.parts:
+        print(f"# {name}", flush=True)
+        parts[name](args.folder)
