@@ -14,16 +14,37 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from catboost import CatBoostRegressor
-from sklearn.neural_network import MLPRegressor
-
 from made_up import mixed_table
 from predictions import onnx_call
-from sktorch_tab import ColorNormalizer, Log10Scaler, RareLevelLumper, TabularRegressor, load, save, to_onnx
+from sklearn.neural_network import MLPRegressor
 from table_peers import catboost
 from timing import Results, limited, median_seconds, timed, with_peak
 
-CONTAINERS = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "numpy": pd.DataFrame.to_numpy}
-SPELLINGS = ["Red", "red ", "Blue-White", "blue white", "Yellow", "PALE / yellow", "white", "Orange"]
+from sktorch_tab import (
+    ColorNormalizer,
+    Log10Scaler,
+    RareLevelLumper,
+    TabularRegressor,
+    load,
+    save,
+    to_onnx,
+)
+
+CONTAINERS = {
+    "pandas": lambda frame: frame,
+    "polars": pl.from_pandas,
+    "numpy": pd.DataFrame.to_numpy,
+}
+SPELLINGS = [
+    "Red",
+    "red ",
+    "Blue-White",
+    "blue white",
+    "Yellow",
+    "PALE / yellow",
+    "white",
+    "Orange",
+]
 
 
 def transformers(convert, n_rows):
@@ -35,14 +56,28 @@ def transformers(convert, n_rows):
     top = text.value_counts().index[:5]
 
     def normalize():
-        return text.str.normalize("NFKC").str.casefold().str.strip().str.replace(r"[\s_/-]+", "_", regex=True)
+        return (
+            text.str.normalize("NFKC")
+            .str.casefold()
+            .str.strip()
+            .str.replace(r"[\s_/-]+", "_", regex=True)
+        )
 
     for step, frame, *baseline in [
         (ColorNormalizer(), colors, "pandas .str", normalize),
-        (RareLevelLumper(), colors, "pandas where(isin)", lambda: text.where(text.isin(top), "other")),
+        (
+            RareLevelLumper(),
+            colors,
+            "pandas where(isin)",
+            lambda: text.where(text.isin(top), "other"),
+        ),
         (Log10Scaler(), numbers, "numpy.log10", partial(np.log10, values)),
     ]:
-        yield type(step).__name__, partial(step.fit(convert(frame)).transform, convert(frame)), *baseline
+        yield (
+            type(step).__name__,
+            partial(step.fit(convert(frame)).transform, convert(frame)),
+            *baseline,
+        )
 
 
 @cache
@@ -55,15 +90,29 @@ def fitted_peer(n_rows):
 def estimator(convert, n_rows, folder):
     X, y = mixed_table(n_rows)
     (prepare, peer), *fit_figures = fitted_peer(n_rows)
-    model, table, path = TabularRegressor(random_state=0, device="cpu"), convert(X), folder / "model"
+    model, table, path = (
+        TabularRegressor(random_state=0, device="cpu"),
+        convert(X),
+        folder / "model",
+    )
     yield "fit", partial(model.fit, table, y), "CatBoost", fit_figures
-    mlp = partial(MLPRegressor((64, 64)).partial_fit, X.select_dtypes(float).fillna(0), y)
-    yield "partial_fit", partial(TabularRegressor().partial_fit, table, y), "one sklearn MLP, numbers only", mlp
+    mlp = partial(
+        MLPRegressor(hidden_layer_sizes=(64, 64)).partial_fit, X.select_dtypes(float).fillna(0), y
+    )
+    yield (
+        "partial_fit",
+        partial(TabularRegressor().partial_fit, table, y),
+        "one sklearn MLP, numbers only",
+        mlp,
+    )
     if not hasattr(model, "net_"):
         model.fit(table, y)
     for count in (1, 100_000):
         rows = mixed_table(count, seed=1)[0]
-        baseline = "CatBoost predict", partial(peer.predict, prepare.transform(rows), thread_count=1)
+        baseline = (
+            "CatBoost predict",
+            partial(peer.predict, prepare.transform(rows), thread_count=1),
+        )
         yield f"predict {count}", partial(model.predict, convert(rows)), *baseline
         yield f"predict_interval {count}", partial(model.predict_interval, convert(rows)), *baseline
         if isinstance(table, pd.DataFrame):
@@ -72,7 +121,12 @@ def estimator(convert, n_rows, folder):
         store = partial(peer.save_model, str(folder / "peer"))
         save(model, path), store()
         yield "save", partial(save, model, path), "CatBoost save_model", store
-        yield "load", partial(load, path), "CatBoost load_model", partial(CatBoostRegressor().load_model, str(folder / "peer"))
+        yield (
+            "load",
+            partial(load, path),
+            "CatBoost load_model",
+            partial(CatBoostRegressor().load_model, str(folder / "peer")),
+        )
         yield "to_onnx", partial(to_onnx, model, folder / "graph"), "CatBoost save_model", store
 
 
@@ -80,8 +134,16 @@ def imports():
     def run(code):
         return partial(subprocess.run, [sys.executable, "-c", code], check=True)
 
-    for name, baseline in [("Log10Scaler", "sklearn.compose, pandas"), ("TabularClassifier", "skorch, pandas")]:
-        yield f"import {name}", run(f"from sktorch_tab import {name}"), f"import {baseline}", run(f"import {baseline}")
+    for name, baseline in [
+        ("Log10Scaler", "sklearn.compose, pandas"),
+        ("TabularClassifier", "skorch, pandas"),
+    ]:
+        yield (
+            f"import {name}",
+            run(f"from sktorch_tab import {name}"),
+            f"import {baseline}",
+            run(f"import {baseline}"),
+        )
 
 
 def compare(call, baseline_name, baseline):
@@ -109,7 +171,9 @@ def main():
             cases += [(container, n, estimator(convert, n, Path(folder))) for n in args.rows]
         for container, n_rows, calls in cases:
             for name, *comparison in calls:
-                args.results.measure({"call": name, "input": container, "rows": n_rows}, compare, *comparison)
+                args.results.measure(
+                    {"call": name, "input": container, "rows": n_rows}, compare, *comparison
+                )
     print(args.results.read().sort_values("ratio", ascending=False).round(2).to_string(index=False))
 
 

@@ -6,13 +6,13 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pandas as pd
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
-
 from made_up import mixed_table
-from sktorch_tab import TabularClassifier
+from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 from table_peers import OURS
 from tables import measure, read_split
 from timing import limited, timed, with_peak
+
+from sktorch_tab import TabularClassifier
 
 
 def flights(folder):
@@ -58,7 +58,9 @@ def search(folder):
     X, y = mixed_table(10_000)
     grid = {"learning_rate": [0.005, 0.01], "dropout": [0.0, 0.1, 0.2]}
     for n_jobs in (1, 2):
-        tuner = GridSearchCV(TabularClassifier(random_state=0), grid, cv=4, n_jobs=n_jobs, refit=False)
+        tuner = GridSearchCV(
+            TabularClassifier(random_state=0), grid, cv=4, n_jobs=n_jobs, refit=False
+        )
         with limited(1):
             print(f"n_jobs={n_jobs}: {timed(tuner.fit, X, y > 0)[1]:.1f} s", flush=True)
 

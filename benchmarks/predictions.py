@@ -13,11 +13,11 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 from scipy.stats import gmean
-
-from sktorch_tab import make_tabular_pipeline, to_onnx
 from table_peers import catboost, ours
 from tables import read_tables
 from timing import Results, limited, median_seconds
+
+from sktorch_tab import make_tabular_pipeline, to_onnx
 
 
 def onnx_call(model, frame):
@@ -33,7 +33,9 @@ def onnx_call(model, frame):
         "time": lambda column: pd.to_datetime(column).to_numpy("M8[s]").astype(float),
     }
     kinds = json.loads(runtime.get_modelmeta().custom_metadata_map["inputs"])
-    return partial(runtime.run, None, {name: convert[kind](frame[name]) for name, kind in kinds.items()})
+    return partial(
+        runtime.run, None, {name: convert[kind](frame[name]) for name, kind in kinds.items()}
+    )
 
 
 def measure(split, classify):
@@ -66,7 +68,9 @@ def main():
     times = args.results.read().set_index("table")
     for name in times:
         ratio = (times[name] / times[f"{name.split('_')[0]}_catboost_ms"]).dropna()
-        print(f"{name:17} {gmean(times[name].dropna()):8.3f} ms, {gmean(ratio):.2f} of CatBoost, at worst {ratio.max():.2f}")
+        print(
+            f"{name:17} {gmean(times[name].dropna()):8.3f} ms, {gmean(ratio):.2f} of CatBoost, at worst {ratio.max():.2f}"
+        )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from skorch import NeuralNetClassifier
 from skorch.dataset import ValidSplit
-from threadpoolctl import threadpool_limits
 from timing import Results, limited, timed
 
 from sktorch_tab import SequenceClassifier

@@ -4,7 +4,6 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.ticker import FormatStrFormatter, NullFormatter
 from scipy.stats import gmean
-
 from table_peers import MODELS
 
 
@@ -29,7 +28,9 @@ def summary(results):
             "Fit time, geometric mean": time.apply(gmean, nan_policy="omit"),
         }
     )
-    cells = by_model(results, "loss").map("{:.5g}".format) + by_model(results, "fit_s").map(" ({:.1f})".format)
+    cells = by_model(results, "loss").map("{:.5g}".format) + by_model(results, "fit_s").map(
+        " ({:.1f})".format
+    )
     coverage = results.set_index("table")["coverage"].dropna()
     return "\n\n".join(
         [
@@ -56,7 +57,9 @@ def plot(results):
         ylabel="Test loss, relative to CatBoost (lower is better)",
         title=f"{len(loss)} tables, all defaults. Large dots are geometric means.",
     )
-    ticks = [tick for tick in (0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 3, 5) if tick < 1.1 * loss.max(axis=None)]
+    ticks = [
+        tick for tick in (0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 3, 5) if tick < 1.1 * loss.max(axis=None)
+    ]
     ax.set_yticks(ticks)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())

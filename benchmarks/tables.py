@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss, root_mean_squared_error
-
 from table_peers import MODELS, OURS
 from table_report import plot, summary
 from timing import Results, limited, timed
@@ -64,7 +63,9 @@ def main():
         for name in args.models:
             key = {"table": table, "model": name, **settings}
             args.results.measure(key, measure, name, split, classify, *settings.values())
-    results = args.results.read().query("seed == @args.seed and threads == @args.threads and table in @tables")
+    results = args.results.read().query(
+        "seed == @args.seed and threads == @args.threads and table in @tables"
+    )
     if "CatBoost" in set(results["model"]):
         print(summary(results))
         plot(results).savefig(args.results.path.with_suffix(".png"), dpi=110)

@@ -92,10 +92,8 @@ def run(stars, out):
         "model__hidden_layer_sizes": [(32, 16), (64, 64)],
     }
     search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=3).fit(X_train, y_train)
-    print(
-        f"Best parameters: {search.best_params_}\n")
-    print(f"On {len(X_test)} stars that the search never saw:"
-    )
+    print(f"Best parameters: {search.best_params_}\n")
+    print(f"On {len(X_test)} stars that the search never saw:")
     predicted, labels = search.predict(X_test), range(len(STAR_TYPES))
     print(
         classification_report(

@@ -4,9 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
-
-from sktorch_tab._wrappers import innermost
 
 _PANELS = {"loss": "Loss", "acc": "Accuracy", "score": "Score"}
 _CURVES = {"train": ("Training", "C0"), "valid": ("Validation", "C1")}
@@ -40,7 +39,7 @@ class TrainingCurveDisplay:
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the curves of an estimator, also inside a pipeline, a search or a wrapper."""
         check_is_fitted(estimator)
-        model = innermost(estimator)
+        model = _innermost(estimator)
         if not hasattr(model, "history_"):
             raise TypeError(f"{type(model).__name__} has no history_ to plot.")
         return cls(model.history_, best_epoch=model.best_epoch_).plot(ax=ax)
@@ -74,3 +73,15 @@ class TrainingCurveDisplay:
                     axes.set_yscale("log")
         if self.best_epoch is not None and self.best_epoch < epochs.max():
             axes.axvline(self.best_epoch, color="0.5", linestyle=":", label="Kept")
+
+
+def _innermost(model: Any) -> Any:
+    """Return the fitted estimator in a search, a pipeline or a wrapper of one estimator."""
+    if isinstance(model, Pipeline):
+        return _innermost(model[-1])
+    for name in ("best_estimator_", "regressor_", "estimator_"):
+        if hasattr(model, name):
+            return _innermost(getattr(model, name))
+    if hasattr(model, "calibrated_classifiers_"):
+        return _innermost(model.calibrated_classifiers_[0].estimator)
+    return model

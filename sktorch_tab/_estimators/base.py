@@ -334,10 +334,13 @@ class NeuralEstimator(BaseEstimator):
         self.best_epoch_ = self.n_iter_ if best is None else int(best) + 1
 
     def _refit(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Train new members on every row, as far as the best epoch of the validated ones."""
-        plan = replace(self._plan(len(rows)), adapts=(), **regularization_reached(self.net_))
+        """Train new members on every row, as long as served the validated ones."""
+        plan = self._plan(len(rows))
+        # A falling rate covers less ground in as many epochs, so it gets those of the patience too.
+        n_epochs = self.n_iter_ if plan.schedule == "cosine" else self.best_epoch_
+        plan = replace(plan, max_epochs=n_epochs, adapts=(), **regularization_reached(self.net_))
         self._start_net(rows, plan, rng)
-        self._train(plan, rows, None, n_epochs=min(self.best_epoch_, plan.max_epochs))
+        self._train(plan, rows, None)
 
     def _inputs(self, X: Any) -> Inputs:
         check_is_fitted(self)

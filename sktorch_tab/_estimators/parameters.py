@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from skorch.callbacks import Callback
 
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import REGRESSION_LOSSES
+from sktorch_tab._training.trainer import is_callback
 from sktorch_tab.nn._members import ACTIVATIONS
 
 T = TypeVar("T")
@@ -33,11 +33,6 @@ def _list(words: str, allows: Callable[[Any], bool]) -> Rule:
     return Rule(words, lambda v: isinstance(v, list | tuple | np.ndarray) and all(map(allows, v)))
 
 
-def _is_callback(value: Any) -> bool:
-    named = isinstance(value, tuple) and len(value) == 2
-    return isinstance(value[1] if named else value, Callback)
-
-
 COUNT = _number("a positive integer", Integral, lambda v: v > 0)
 SHARE = _number("a number between 0 and 1", Real, lambda v: 0 < v < 1)
 SIZES = _list("a tuple of positive integers", COUNT.allows)
@@ -49,7 +44,7 @@ ALLOWED: dict[str, list[Any]] = {
     "average_weights": [FLAG],
     "batch_norm": [FLAG],
     "batch_size": ["auto", COUNT],
-    "callbacks": [None, _list("a list of skorch callbacks", _is_callback)],
+    "callbacks": [None, _list("a list of skorch callbacks", is_callback)],
     "categorical_features": [None, COLUMNS],
     "channels": ["auto", "first", "last"],
     "class_weight": [None, "balanced", Rule("a dict", lambda v: isinstance(v, dict | list))],

@@ -45,11 +45,8 @@ def level_vectors(encoder: TableEncoder, module: EmbeddingMLP) -> dict[Any, pd.D
             vectors[groups.keys[0].column] = groups.table.T[1:]
     positions = [column.position for column in encoder.coded]
     with torch.no_grad():
-        part: Any
-        for part in module.embeddings:
-            tables = part.weight.flatten(1).tensor_split(part.offsets[1:, 0])
-            for code, table in zip(part.columns.tolist(), tables, strict=True):
-                vectors[positions[code]] = table[1:].numpy().copy()
+        for code, table in (module.embeddings.vectors() if module.embeddings else {}).items():
+            vectors[positions[code]] = table[1:].flatten(1).detach().numpy()
         for code in module.indicators.columns.tolist() if module.indicators else []:
             vectors[positions[code]] = _effects(module, encoder, code)
     frames = {}

@@ -17,6 +17,7 @@ from sktorch_tab.preprocessing._numbers import check_finite, read_numbers
 DAY = 86_400.0
 # The calendar's cycles, in seconds.
 CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
+FORECAST_TREND_BINS = 4
 _LARGEST_EXACT_INTEGER = 2**53
 
 
@@ -48,18 +49,23 @@ class QuantityColumn:
         return self
 
     def learn_scales(
-        self, values: np.ndarray, weights: np.ndarray | None, encoding: str, n_bins: int
+        self,
+        values: np.ndarray,
+        weights: np.ndarray | None,
+        encoding: str,
+        n_bins: int,
+        forecasts: bool,
     ) -> None:
         """Find the views of `values` that vary, and the scale of each."""
-        views = ["value", "gap"] if np.isnan(values).any() else ["value"]
+        bins = dict.fromkeys(["value", "gap"] if np.isnan(values).any() else ["value"], n_bins)
         if self.kind.name == "time":
-            span = np.fmax.reduce(values) - np.fmin.reduce(values)
-            # A cycle seen less than once says no more than the trend does.
-            views += [cycle for cycle, period in CYCLES.items() if span > period]
+            # A cycle seen less than once says no more than the trend does. A forecast must tell
+            # the two apart, which takes a second round, and must not lean on the last few days.
+            span = (np.fmax.reduce(values) - np.fmin.reduce(values)) / (2 if forecasts else 1)
+            bins |= {cycle: n_bins for cycle, period in CYCLES.items() if span > period}
+            bins["value"] = min(n_bins, FORECAST_TREND_BINS) if forecasts else n_bins
             encoding = "standard" if encoding == "none" else encoding
-        scales = {
-            name: Scale.learn(view(name, values), weights, encoding, n_bins) for name in views
-        }
+        scales = {n: Scale.learn(view(n, values), weights, encoding, bins[n]) for n in bins}
         self.scales = {name: scale for name, scale in scales.items() if scale}
 
     def read(self, column: pd.Series) -> np.ndarray:

@@ -57,9 +57,10 @@ class TableEncoder:
             if encoding == "auto"
             else 0
         )
-        numbers = []
+        # Without folds, the rows to come are later ones: a time split, or a stream.
+        numbers, forecasts = [], supervision is None
         for column in self.quantities:
-            column.learn_scales(read[column.position], weights, encoding, n_bins)
+            column.learn_scales(read[column.position], weights, encoding, n_bins, forecasts)
             numbers += [values.astype(dtype) for values in column.encode(read[column.position])]
         self.quantities = [column for column in self.quantities if column.scales]
         for keys in self._groupings(read, supervision):

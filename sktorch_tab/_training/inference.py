@@ -13,7 +13,7 @@ from sktorch_tab._training.batches import Rows, as_tensor, dense, values_per_row
 from sktorch_tab.nn._members import ALL, MemberModule
 
 # A chunk's activations should stay in the processor's cache.
-CHUNK_ROWS = 512
+CHUNK_ROWS = 1024
 CHUNK_VALUES = 2**17
 GPU_CHUNK_FACTOR = 32
 # Up to here float64 costs next to nothing, and a row's answer is the same among any others.
@@ -43,7 +43,11 @@ def by_chunks(
     chunk = max(1, min(CHUNK_ROWS, CHUNK_VALUES // width))
     if n_rows * width <= SMALL_REQUEST:
         module, dtype, device = module.in_float64(), torch.float64, "cpu"
-    elif device != "cpu" and torch.cuda.is_available():
+    elif (
+        device != "cpu"
+        and torch.cuda.is_available()
+        and (torch.device(device).index or 0) < torch.cuda.device_count()
+    ):
         module, chunk = deepcopy(module).to(device), chunk * GPU_CHUNK_FACTOR
     else:
         device = "cpu"

@@ -27,7 +27,7 @@ class MemberLoss(nn.Module):
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.name == "cross_entropy":
             logs = outputs.log_softmax(1)
-            losses = -logs.gather(1, targets.expand(len(outputs), 1, -1)).squeeze(1)
+            losses = -logs.gather(1, targets.expand(outputs.shape[0], 1, -1)).squeeze(1)
             if self.training and self.smoothing:
                 return losses.lerp(-logs.mean(1), self.smoothing)
             return losses

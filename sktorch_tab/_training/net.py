@@ -81,8 +81,11 @@ class MemberNet(NeuralNet):
     def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
         outputs = self._outputs(batch, training=True)
         loss = self._weighted_loss(outputs, batch)
+        if outputs.shape[0] == 1:
+            loss.backward()
+            return self._step(loss, outputs.detach()[0])
         # Summed over the members, so that each learns as it would alone.
-        (loss * len(outputs) if len(outputs) > 1 else loss).backward()
+        (loss * outputs.shape[0]).backward()
         return self._step(loss, outputs.detach().mean(0))
 
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Callbacks that measure each epoch and report it."""
 
 import math
+import operator
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from tqdm.auto import tqdm
 from sktorch_tab._training.batches import Rows
 
 TEMPERATURES = (1.2, 1.5, 2.0)
+_COUNTED_TOGETHER = 16
 METRICS = ("train_loss", "valid_loss", "train_acc", "valid_acc", "valid_score")
 
 
@@ -33,13 +35,16 @@ class Measure(Callback):
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         self.start_ = time.perf_counter()
         self.hits_: dict[bool, list[Tensor]] = {True: [], False: []}
+        self.uncounted_: dict[bool, list[tuple[Tensor, Tensor]]] = {True: [], False: []}
         self.outputs_: list[Tensor] = []
 
     def on_batch_end(
         self, net: Any, batch: Any = None, training: bool = False, **step: Any
     ) -> None:
         if batch[1].ndim == 1:
-            self.hits_[training].append(step["y_pred"].max(1).indices == batch[1])
+            self.uncounted_[training].append((step["y_pred"], batch[1]))
+            if len(self.uncounted_[training]) == _COUNTED_TOGETHER:
+                self._count_hits(training)
         if not training:
             self.outputs_.append(step["y_pred"])
 
@@ -50,17 +55,24 @@ class Measure(Callback):
                 for batch in batches:
                     batch[loss] = float(batch[loss])
                 losses, sizes = ([batch[key] for batch in batches] for key in (loss, size))
-                value = float(np.average(losses, weights=sizes))
+                value = sum(map(operator.mul, losses, sizes)) / sum(sizes)
                 if not training and hasattr(net, "classes"):
                     value = min(value, self._softened_loss(net, dataset_valid))
                 self._record(net, loss, value)
-            if hits := self.hits_[training]:
-                self._record(net, f"{prefix}_acc", torch.cat(hits).double().mean().item())
+                if hits := self._count_hits(training):
+                    self._record(net, f"{prefix}_acc", sum(map(int, hits)) / sum(sizes))
         if self.score:
             self._record(net, "valid_score", self.score(torch.cat(self.outputs_).cpu().numpy()))
         net.history.record("lr", float(net.optimizer_.param_groups[-1]["lr"]))
         net.history.record("dur", time.perf_counter() - self.start_)
         self.hits_, self.outputs_ = {}, []
+
+    def _count_hits(self, training: bool) -> list[Tensor]:
+        if pairs := self.uncounted_[training]:
+            logits, targets = map(torch.cat, zip(*pairs, strict=True))
+            self.hits_[training].append((logits.max(1).indices == targets).sum())
+            pairs.clear()
+        return self.hits_[training]
 
     def _softened_loss(self, net: Any, held: Rows) -> float:
         """Return about the loss after calibration, so that overconfidence alone stops nothing."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from skorch.callbacks import LRScheduler
+from skorch.callbacks import Callback, LRScheduler
 
 from sktorch_tab._inputs.targets import ClassTarget, Target
 from sktorch_tab._training.batches import Rows, values_per_row
@@ -82,14 +82,13 @@ def train(
     held_out: Rows | None,
     *,
     score: Callable[[np.ndarray], float] | None = None,
-    n_epochs: int | None = None,
     average: WeightAverage | None = None,
 ) -> WeightAverage | None:
-    """Train `net`, for the first `n_epochs` of the plan if given, and leave it on the CPU.
+    """Train `net`, and leave it on the CPU.
 
     Return the state of the weight average, which a later call may carry on as `average`.
     """
-    net.batch_size, net.max_epochs = plan.batch_size, n_epochs or plan.max_epochs
+    net.batch_size, net.max_epochs = plan.batch_size, plan.max_epochs
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
     net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
     for group in net.optimizer_.param_groups:
@@ -129,9 +128,15 @@ def train(
     return average
 
 
+def is_callback(value: Any, kind: type = Callback) -> bool:
+    """Return whether `value` is a skorch callback of this kind, or a name and one."""
+    named = isinstance(value, tuple) and len(value) == 2
+    return isinstance(value[1] if named else value, kind)
+
+
 def has_scheduler(callbacks: Sequence[Any]) -> bool:
     """Return whether one of a user's callbacks sets the learning rate."""
-    return any(isinstance(c[1] if isinstance(c, tuple) else c, LRScheduler) for c in callbacks)
+    return any(is_callback(callback, LRScheduler) for callback in callbacks)
 
 
 def optimizer_default(optimizer: Any, name: str) -> float | None:

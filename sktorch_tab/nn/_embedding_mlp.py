@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps
+from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps, squash
 from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator, pick
 
 AUTO_WIDTH = 8
 MAX_INDICATORS = 16
 BAG_WIDTH = 16
+# From this many rows on, a prediction looks the ramps up instead of multiplying them.
+MANY_ROWS = 512
 
 
 class EmbeddingMLP(MemberModule):
@@ -83,23 +86,24 @@ class EmbeddingMLP(MemberModule):
     ) -> None:
         super().__init__()
         self.n_members, self.n_codes = n_members, len(cardinalities)
-        flagged, by_width = {}, dict[int, dict[int, int]]()
+        flagged, embedded = {}, {}
         for column, size in enumerate(cardinalities):
             if embedding_dim == "auto" and level_shares and 1 < size <= MAX_INDICATORS + 1:
                 flagged[column] = level_shares[column]
             else:
-                by_width.setdefault(_width(embedding_dim, size), {})[column] = size
-        self.ramps = None if knots is None else Ramps(knots)
+                embedded[column] = size, _width(embedding_dim, size)
+        self.squashes = knots is not None
+        self.ramps = Ramps(knots) if knots and max(map(len, knots)) > 1 else None
         self.indicators = Indicators(flagged) if flagged else None
-        embeddings = [Embeddings(sizes, width, n_members) for width, sizes in by_width.items()]
-        self.embeddings = nn.ModuleList(embeddings)
+        self.embeddings = Embeddings(embedded, n_members) if embedded else None
         self.bag = Bag(n_tokens, BAG_WIDTH, n_members) if n_tokens else None
         # The input behind each feature, counted as in `gate_groups`.
         self.sources = [
-            *(self.ramps.sources if self.ramps else range(n_numbers)),
+            *(self.ramps.sources if self.ramps else ()),
+            *range(n_numbers),
             *(
                 n_numbers + i
-                for part in (self.indicators, *embeddings)
+                for part in (self.indicators, self.embeddings)
                 if part
                 for i in part.sources
             ),
@@ -131,13 +135,36 @@ class EmbeddingMLP(MemberModule):
 
     def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
         """Return the first layer's sums, of shape (members, units, rows)."""
+        if self.ramps and torch.is_inference_mode_enabled() and len(X) >= MANY_ROWS:
+            return self._first_layer_by_lookup(self.ramps, X, members, inputs)
         shared, own = self.features(X, members=members, **inputs)
         weight = self.first_weight(members, shared.dtype)
         bias = pick(self.dense.first.bias, members, shared.dtype)
+        if weight.shape[0] == 1:  # Nothing is shared, and one product is quicker than two.
+            return bias.baddbmm(weight, _joined([shared[None], own], 1))
         if own is not None:
             weight, own_weight = weight.split([shared.shape[0], own.shape[1]], dim=2)
         sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared).unflatten(0, bias.shape[:2])
         return sums if own is None else sums.baddbmm(own_weight, own)
+
+    def _first_layer_by_lookup(
+        self, ramps: Ramps, X: Tensor, members: slice, inputs: Any
+    ) -> Tensor:
+        """The lookup gives the rows first, and the rest is added that way round to spare a copy."""
+        shared, own = self.features(X, members=members, with_ramps=False, **inputs)
+        weight, n_ramps = self.first_weight(members, X.dtype), len(ramps.sources)
+        of_ramps, of_shared, of_own = weight.tensor_split([n_ramps, n_ramps + len(shared)], dim=2)
+        numbers = X if "codes" in inputs else X[:, self.n_codes :]
+        sums = ramps.weighted(numbers.T, of_ramps.flatten(0, 1)).addmm_(
+            shared.T, of_shared.flatten(0, 1).T
+        )
+        sums = sums.add_(pick(self.dense.first.bias, members, X.dtype).flatten()).T.unflatten(
+            0, weight.shape[:2]
+        )
+        if own is not None:
+            for member_sums, vectors, member_weight in zip(sums, own, of_own, strict=True):
+                member_sums.addmm_(member_weight, vectors)
+        return sums
 
     def first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
         """Return the first layer's weights after the gate: (members, units, features)."""
@@ -154,18 +181,25 @@ class EmbeddingMLP(MemberModule):
         tokens: Tensor | None = None,
         token_weights: Tensor | None = None,
         members: slice = ALL,
+        with_ramps: bool = True,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the fixed features (features, rows) and the learnt (members, features, rows)."""
         if codes is None:
             codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
         codes, numbers = codes.T.long(), X.T.contiguous()
-        shared = self.ramps(numbers) if self.ramps else [numbers]
+        shared = [self.ramps(numbers)] if self.ramps and with_ramps else []
+        shared.append(squash(numbers) if self.squashes else numbers)
         if self.indicators:
             shared.append(self.indicators(codes, X.dtype))
-        own = [embeddings(codes) for embeddings in self.embeddings]
+        own = [self.embeddings(codes)] if self.embeddings else []
         if self.bag:
             own.append(self.bag(tokens, token_weights))
-        return torch.cat(shared), pick(torch.cat(own, 1), members, X.dtype) if own else None
+        return _joined(shared, 0), pick(_joined(own, 1), members, X.dtype) if own else None
+
+
+def _joined(parts: Sequence[Tensor | None], dim: int) -> Tensor:
+    present = [part for part in parts if part is not None]
+    return torch.cat(present, dim) if len(present) > 1 else present[0]
 
 
 def _width(embedding_dim: int | str, cardinality: int) -> int:

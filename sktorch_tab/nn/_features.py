@@ -17,7 +17,7 @@ _RAMP_HEIGHT = 0.75
 
 
 class Ramps(nn.Module):
-    """Each number squashed, and one ramp between each two of its knots.
+    """One centred ramp between each two neighbouring knots of each number.
 
     Maps (columns, rows) to (features, rows).
     """
@@ -26,6 +26,9 @@ class Ramps(nn.Module):
     starts: Tensor
     slopes: Tensor
     means: Tensor
+    inner_knots: Tensor
+    ramped: Tensor
+    firsts: Tensor
 
     def __init__(self, knots: Sequence[Sequence[float]]) -> None:
         super().__init__()
@@ -36,7 +39,15 @@ class Ramps(nn.Module):
             for place, (low, high) in enumerate(pairwise(points))
         ]
         columns, low, high, means = torch.tensor(ramps, dtype=torch.float64).reshape(-1, 4).T
-        self.sources = [*range(len(knots)), *(ramp[0] for ramp in ramps)]
+        self.sources = [ramp[0] for ramp in ramps]
+        ramped = {column: points for column, points in enumerate(knots) if len(points) > 1}
+        inner = torch.full((len(ramped), max(map(len, knots)) - 1), torch.inf, dtype=torch.float32)
+        for row, points in zip(inner, ramped.values(), strict=True):
+            row[: len(points) - 2] = torch.tensor(points[1:-1])
+        firsts = [0, *accumulate(len(points) - 1 for points in ramped.values())][:-1]
+        self.register_buffer("inner_knots", inner, persistent=False)
+        self.register_buffer("ramped", torch.tensor(list(ramped)), persistent=False)
+        self.register_buffer("firsts", torch.tensor(firsts)[:, None], persistent=False)
         self.register_buffer("columns", columns.long(), persistent=False)
         buffers = {
             "starts": low,
@@ -46,10 +57,33 @@ class Ramps(nn.Module):
         for name, values in buffers.items():
             self.register_buffer(name, values.float()[:, None], persistent=False)
 
-    def forward(self, x: Tensor) -> list[Tensor]:
-        squashed = x * (x / _SQUASH_LIMIT).square_().add_(1).rsqrt_()
+    def forward(self, x: Tensor) -> Tensor:
         ramps = x.index_select(0, self.columns).sub_(self.starts).mul_(self.slopes)
-        return [squashed, ramps.clamp_(0.0, _RAMP_HEIGHT).sub_(self.means)]
+        return ramps.clamp_(0.0, _RAMP_HEIGHT).sub_(self.means)
+
+    def weighted(self, x: Tensor, weight: Tensor) -> Tensor:
+        """Return `(weight @ self(x)).T` without making the ramps, which is quicker for many rows.
+
+        All but one of a column's ramps are flat at any value, so their weighted sum lies between
+        two neighbouring rows of a table of running totals.
+        """
+        values = x.index_select(0, self.ramped)
+        passed = torch.searchsorted(self.inner_knots.to(x.dtype), values)
+        ramp = passed + self.firsts
+        rise = ((values - self.starts.take(ramp)) * self.slopes.take(ramp)).clamp_(0, _RAMP_HEIGHT)
+        steps = weight.T.contiguous()
+        parts = steps.tensor_split(self.firsts[1:, 0].cpu())
+        totals = [(part.cumsum(0) - part) * _RAMP_HEIGHT for part in parts]
+        totals[0] -= self.means.T.to(x.dtype) @ steps
+        rows = torch.cat([ramp, ramp + len(steps)]).T
+        amounts = torch.cat([rise, torch.ones_like(rise)]).T
+        table = torch.cat([steps, *totals])
+        return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=amounts)
+
+
+def squash(x: Tensor) -> Tensor:
+    """Bend `x` smoothly into a range of three either way."""
+    return x * (x / _SQUASH_LIMIT).square_().add_(1).rsqrt_()
 
 
 class Indicators(nn.Module):
@@ -84,7 +118,7 @@ class Indicators(nn.Module):
 
 
 class Embeddings(nn.Module):
-    """A learnt vector of one width for each member and each level of several columns.
+    """A learnt vector for each member and each level of several columns, in one table.
 
     Maps codes of shape (columns, rows) to (members, features, rows). The vectors start at
     zero, so a level that training never met adds no noise.
@@ -92,19 +126,44 @@ class Embeddings(nn.Module):
 
     columns: Tensor
     offsets: Tensor
+    used: Tensor
 
-    def __init__(self, cardinalities: dict[int, int], width: int, n_members: int) -> None:
+    def __init__(self, shapes: dict[int, tuple[int, int]], n_members: int) -> None:
+        """`shapes` has each column's number of codes and its width."""
         super().__init__()
-        *offsets, n_levels = 0, *accumulate(cardinalities.values())
-        self.sources = [column for column in cardinalities for _ in range(width)]
-        self.weight = new_weights(n_levels, n_members, width)
-        self.register_buffer("columns", torch.tensor(list(cardinalities)), persistent=False)
-        self.register_buffer("offsets", torch.tensor(offsets)[:, None], persistent=False)
+        self.shapes = shapes
+        *offsets, n_levels = 0, *accumulate(size for size, _ in shapes.values())
+        widths = [width for _, width in shapes.values()]
+        self.sources = [column for column, (_, width) in shapes.items() for _ in range(width)]
+        self.weight = new_weights(n_levels, n_members, max(widths))
+        buffers = {
+            "columns": torch.tensor(list(shapes)),
+            "offsets": torch.tensor(offsets)[:, None],
+            "used": (torch.arange(max(widths)) < torch.tensor(widths)[:, None])
+            .flatten()
+            .nonzero()[:, 0],
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values, persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
-        rows = codes.index_select(0, self.columns) + self.offsets
-        vectors = self.weight.index_select(0, rows.flatten()).unflatten(0, (len(self.columns), -1))
-        return vectors.permute(2, 0, 3, 1).flatten(1, 2)
+        rows = codes.index_select(0, self.columns).add_(self.offsets)
+        vectors = self.weight.index_select(0, rows.view(-1)).view(
+            *rows.shape, *self.weight.shape[1:]
+        )
+        features = vectors.permute(2, 0, 3, 1).flatten(1, 2)
+        return (
+            features.index_select(1, self.used)
+            if features.shape[1] > len(self.sources)
+            else features
+        )
+
+    def vectors(self) -> dict[int, Tensor]:
+        """Return each column's part of the table, of shape (codes, members, width)."""
+        tables = self.weight.split([size for size, _ in self.shapes.values()])
+        return {
+            c: table[..., : self.shapes[c][1]] for c, table in zip(self.shapes, tables, strict=True)
+        }
 
 
 class Bag(nn.Module):

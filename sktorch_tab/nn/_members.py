@@ -64,7 +64,8 @@ def new_weights(*shape: int) -> nn.Parameter:
 
 def pick(weights: Tensor, members: slice, dtype: torch.dtype) -> Tensor:
     """Return the chosen members' share of `weights`, in the input's number format."""
-    return (weights if members == ALL else weights[members]).to(dtype)
+    weights = weights if members == ALL else weights[members]
+    return weights if weights.dtype == dtype else weights.to(dtype)
 
 
 class MemberLinear(nn.Module):

@@ -5,12 +5,13 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any, Self
 
+import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab.preprocessing._frames import like_input, read_frame
-from sktorch_tab.preprocessing._levels import map_distinct
+from sktorch_tab.preprocessing._levels import distinct_values
 
 # Spaces, underscores, slashes, hyphens, dashes and the minus sign.
 SEPARATORS = (
@@ -65,10 +66,16 @@ class ColorNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         frame = read_frame(self, X, reset=False)
         columns = [
-            column.array if column.dtype.kind in "biuf" else map_distinct(column, self._spell)
+            column.array if column.dtype.kind in "biuf" else self._spell_column(column)
             for _, column in frame.items()
         ]
         return like_input(self, X, columns)
+
+    def _spell_column(self, column: pd.Series) -> Any:
+        positions, values = distinct_values(column)
+        spelt = [self._spell(value) for value in values[:-1]]
+        is_text = all(isinstance(value, str | None) for value in spelt)
+        return pd.array(spelt, dtype="str" if is_text else object).take(positions, allow_fill=True)
 
     def _spell(self, value: Any) -> Any:
         if not isinstance(value, str):

@@ -1,7 +1,6 @@
 """What counts as one level, and how to work on a column through its distinct values."""
 
 import unicodedata
-from collections.abc import Callable
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -55,11 +54,3 @@ def count_levels(positions: np.ndarray, values: list[Any]) -> pd.Series:
     return (
         counts.groupby(np.array([level_key(value) for value in values], object)).sum().drop(MISSING)
     )
-
-
-def map_distinct(column: pd.Series, function: Callable[[Any], Any]) -> Any:
-    """Apply `function` once to each distinct value of `column`, leaving gaps as they are."""
-    positions, values = distinct_values(column)
-    mapped = [function(value) for value in values[:-1]]
-    is_text = all(isinstance(value, str | None) for value in mapped)
-    return pd.array(mapped, dtype="str" if is_text else object).take(positions, allow_fill=True)

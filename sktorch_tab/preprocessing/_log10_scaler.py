@@ -9,7 +9,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab.preprocessing._frames import as_pandas, like_input, read_frame
-from sktorch_tab.preprocessing._numbers import read_numbers
+from sktorch_tab.preprocessing._numbers import check_finite, read_numbers
+
+_BLOCK = 2**16
 
 
 class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -51,14 +53,7 @@ class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         frame = read_frame(self, X, reset=False)
         columns = []
         for (_, column), floor in zip(frame.items(), self.floor_, strict=True):
-            values, knee = read_numbers(column), 10 ** (floor + 1)
-            smallest = _check_not_negative(values, column)
-            with np.errstate(divide="ignore"):
-                logs = np.log10(values)
-            if smallest < knee:
-                low = np.flatnonzero(values < knee)
-                logs[low] = floor + values[low] / knee
-            columns.append(logs)
+            columns.append(_logarithms(column, floor))
         return like_input(self, X, columns)
 
     def inverse_transform(self, X: Any) -> Any:
@@ -78,6 +73,21 @@ class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = tags.input_tags.allow_nan = True
         return tags
+
+
+def _logarithms(column: pd.Series, floor: float) -> np.ndarray:
+    values, knee = read_numbers(column, finite=False), 10 ** (floor + 1)
+    logs = np.empty(len(values))
+    # In blocks, so that the checks find each value still in the processor's cache.
+    for start in range(0, len(values), _BLOCK):
+        block, out = values[start : start + _BLOCK], logs[start : start + _BLOCK]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            np.log10(block, out=out)
+        if _check_not_negative(block, column) < knee:
+            low = np.flatnonzero(block < knee)
+            out[low] = floor + block[low] / knee
+        check_finite(np.fmax.reduce(block), column.name)
+    return logs
 
 
 def _check_not_negative(values: np.ndarray, column: pd.Series) -> float:

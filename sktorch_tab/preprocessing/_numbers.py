@@ -9,7 +9,7 @@ import pandas as pd
 from sktorch_tab.preprocessing._levels import distinct_values
 
 
-def read_numbers(column: pd.Series) -> np.ndarray:
+def read_numbers(column: pd.Series, finite: bool = True) -> np.ndarray:
     """Return the numbers in `column`. Text must be a plain number or blank."""
     kind = column.dtype.kind
     if kind == "c":
@@ -19,7 +19,7 @@ def read_numbers(column: pd.Series) -> np.ndarray:
     else:
         positions, distinct = distinct_values(column)
         values = np.array([_as_number(value, column.name) for value in distinct])[positions]
-    return check_finite(values, column.name)
+    return check_finite(values, column.name) if finite else values
 
 
 def check_finite(values: np.ndarray, name: Any) -> np.ndarray:

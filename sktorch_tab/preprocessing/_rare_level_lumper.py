@@ -1,9 +1,9 @@
 """One shared level for all the rare ones."""
 
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_scalar
@@ -15,7 +15,6 @@ from sktorch_tab.preprocessing._levels import (
     count_levels,
     distinct_values,
     level_key,
-    map_distinct,
 )
 
 DEFAULT_N_LEVELS = 5
@@ -25,7 +24,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Keep the frequent levels of each column and merge the rest into one.
 
     Levels not seen in `fit` are merged too. Missing values stay missing, and are not a level.
-    A frame comes back as text, so that what follows reads it as levels: 7 and 7.0 both give "7".
+    A frame comes back as categories of text, so what follows reads levels: 7 and 7.0 give "7".
     In an array, numbers that are kept stay numbers.
 
     Parameters
@@ -73,7 +72,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         frame = read_frame(self, X, reset=False)
         columns = [
-            map_distinct(column, partial(self._lump, kept=set(levels), as_text=is_frame(X)))
+            self._lump(column, levels, is_frame(X))
             for (_, column), levels in zip(frame.items(), self.levels_, strict=True)
         ]
         return like_input(self, X, columns)
@@ -99,13 +98,19 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             kept = counts / counts.sum() >= self.min_frequency
         return counts.index[kept].tolist()
 
-    def _lump(self, value: Any, kept: set[str], as_text: bool) -> Any:
-        key = level_key(value)
-        if key == MISSING:
-            return None
-        if key not in kept:
-            return self.other_level
-        return key if as_text or isinstance(value, str) else value
+    def _lump(self, column: pd.Series, kept: list[str], as_category: bool) -> Any:
+        positions, values = distinct_values(column)
+        levels = list(dict.fromkeys([*kept, self.other_level]))
+        codes = {level: code for code, level in enumerate(levels)} | {MISSING: -1}
+        found = [codes.get(level_key(value), codes[self.other_level]) for value in values]
+        lumped = pd.Categorical.from_codes(found, levels)
+        if as_category:
+            return pd.Categorical.from_codes(lumped.codes[positions], levels, validate=False)
+        numbers_kept = [
+            level if isinstance(value, str | None) or level == self.other_level else value
+            for value, level in zip(values, lumped, strict=True)
+        ]
+        return np.array(numbers_kept, object)[positions]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -79,7 +79,7 @@ def test_a_time_split_finds_the_epochs_and_then_every_row_trains(make):
     (_, held), (everything, nothing) = watched(model, *two_classes(make))
     assert held.parts[0].positions.min() == 30
     assert (len(everything), everything.trains, nothing) == (120, None, None)
-    assert len(model.net_.history) == model.best_epoch_
+    assert len(model.net_.history) == model.n_iter_
 
 
 def test_a_time_split_takes_no_target_means():

@@ -25,7 +25,7 @@ STOCK = {
 
 def test_half_size_embeddings():
     module = EmbeddingMLP(2, [7, 8], 3, embedding_dim="half")
-    assert [part.weight.shape[::2] for part in module.embeddings] == [(7, 3), (8, 4)]
+    assert [table.shape[::2] for table in module.embeddings.vectors().values()] == [(7, 3), (8, 4)]
     assert module.dense.first.weight.shape[2] == 2 + 3 + 4
 
 
@@ -114,3 +114,15 @@ def test_padding_does_not_reach_the_batch_statistics():
     padded[1, 3, 0] = X[1, 3, 0] = torch.nan
     module = BiLSTM(2, 3, conv_channels=(4, 4), n_halvings=1, seed=0).train()
     torch.testing.assert_close(module(padded), module(X))
+
+
+@pytest.mark.parametrize("n_members", [1, 3])
+def test_looking_ramps_up_is_multiplying_them(n_members):
+    knots = [[-1, 0, 0.5, 2], [], [0, 1], [0.3]]
+    module = EmbeddingMLP(4, [30], 2, knots=knots, n_members=n_members, seed=0).eval()
+    X = torch.cat(
+        [torch.ones(600, 1), 3 * torch.arange(2400.0).view(600, 4).sin().round(decimals=1)], 1
+    )
+    with torch.inference_mode():
+        looked_up = module.first_layer(X)
+    torch.testing.assert_close(looked_up, module.first_layer(X))

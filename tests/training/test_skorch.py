@@ -46,7 +46,7 @@ def test_the_classic_recipe_is_a_bare_torch_loop():
 
     def as_plain_layers(module):
         dense = [*module.dense.hidden, module.dense.output]
-        weights = [part.weight[:, 0] for part in module.embeddings]
+        weights = [table[:, 0] for table in module.embeddings.vectors().values()]
         weights += [tensor for layer in dense for tensor in (layer.weight[0], layer.bias[0, :, 0])]
         return [weight.detach().clone().requires_grad_() for weight in weights]
 
@@ -54,10 +54,7 @@ def test_the_classic_recipe_is_a_bare_torch_loop():
     assert [tuple(w.shape) for w in (w2, w3)] == [(16, 32), (6, 16)]
     optimizer, linear = torch.optim.ASGD(weights, lr=0.025), torch.nn.functional.linear
     for inputs, target in recorder.batches:
-        vectors = [
-            table[inputs["codes"][:, part.columns] + part.offsets.T].flatten(1)
-            for table, part in zip(tables, recorder.start.embeddings, strict=True)
-        ]
+        vectors = [table[codes] for table, codes in zip(tables, inputs["codes"].T, strict=True)]
         hidden = linear(linear(torch.cat([inputs["X"], *vectors], 1), w1, b1).relu(), w2, b2).relu()
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(linear(hidden, w3, b3), target).backward()
