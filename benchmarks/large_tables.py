@@ -37,8 +37,9 @@ def fit_made_up(n_rows, n_threads=1):
         (_, seconds), added = with_peak(timed, model.fit, X, y > 0)
     size = X.memory_usage(deep=True).sum() / 2**20
     return (
-        f"{n_rows:,} rows on {n_threads} thread(s): {seconds:.1f} s, {model.n_iter_} epochs, validation loss "
-        f"{model.history_['valid_loss'].min():.4f}, frame {size:.0f} MB, peak with it {1 + added / size:.2f} frames"
+        f"{n_rows:,} rows on {n_threads} thread(s): {seconds:.1f} s, {model.n_iter_} epochs, "
+        f"validation loss {model.history_['valid_loss'].min():.4f}, "
+        f"frame {size:.0f} MB, peak with it {1 + added / size:.2f} frames"
     )
 
 

@@ -7,7 +7,7 @@ LEVELS = (3, 5, 8, 12, 20, 50, 100, 500, 2000)
 
 
 def mixed_table(n_rows, seed=0):
-    """Return 30 columns (20 numbers, 9 of levels and a time) and a noisy number that they explain."""
+    """Return 30 columns (20 numbers, 9 of levels and a time) and a noisy target."""
     rng = np.random.default_rng(seed)
     columns = {f"x{i}": rng.normal(size=n_rows) for i in range(20)}
     y = columns["x0"] * columns["x1"] + np.sin(2 * columns["x2"]) + rng.normal(size=n_rows)

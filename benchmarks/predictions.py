@@ -69,7 +69,8 @@ def main():
     for name in times:
         ratio = (times[name] / times[f"{name.split('_')[0]}_catboost_ms"]).dropna()
         print(
-            f"{name:17} {gmean(times[name].dropna()):8.3f} ms, {gmean(ratio):.2f} of CatBoost, at worst {ratio.max():.2f}"
+            f"{name:17} {gmean(times[name].dropna()):8.3f} ms, "
+            f"{gmean(ratio):.2f} of CatBoost, at worst {ratio.max():.2f}"
         )
 
 

@@ -26,7 +26,7 @@ def sequence_classifier(**parameters):
 
 
 def image_classifier(**parameters):
-    small = {"conv_channels": (4,), "hidden_layer_sizes": (8,)}
+    small = {"conv_channels": (8,), "hidden_layer_sizes": (16,)}
     return ImageClassifier(**{**small, **QUICK, **parameters})
 
 

@@ -22,7 +22,7 @@ from sktorch_tab.nn._convnet import POOLINGS, n_halvings
 CHANNELS = (16, 32, 64, 64)
 STEM_CHANNELS = 16
 HIDDEN = (128,)
-LEARNING_RATE = 0.0015
+LEARNING_RATE = 0.003
 WEIGHT_DECAY = 0.1
 DROPOUT = 0.0
 SMOOTHING = 0.05

@@ -66,10 +66,12 @@ class SequenceClassifier(Classifier):
 
     Examples
     --------
+    >>> import numpy as np
     >>> rising = [np.linspace(0, 1, length) for length in range(10, 20)]
     >>> X, y = rising + [x[::-1] for x in rising], ["up"] * 10 + ["down"] * 10
-    >>> SequenceClassifier(max_epochs=40, random_state=0).fit(X, y).predict([np.linspace(0, 1, 25)])
-    array(['up'], dtype='<U4')
+    >>> model = SequenceClassifier(max_epochs=40, random_state=0).fit(X, y)
+    >>> model.predict([np.linspace(0, 1, 25)]).tolist()
+    ['up']
     """
 
     hidden_size: int = 32

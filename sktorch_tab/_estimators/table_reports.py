@@ -45,8 +45,8 @@ def level_vectors(encoder: TableEncoder, module: EmbeddingMLP) -> dict[Any, pd.D
             vectors[groups.keys[0].column] = groups.table.T[1:]
     positions = [column.position for column in encoder.coded]
     with torch.no_grad():
-        for code, table in (module.embeddings.vectors() if module.embeddings else {}).items():
-            vectors[positions[code]] = table[1:].flatten(1).detach().numpy()
+        for code, part in (module.embeddings.vectors() if module.embeddings else {}).items():
+            vectors[positions[code]] = part[1:].flatten(1).detach().numpy()
         for code in module.indicators.columns.tolist() if module.indicators else []:
             vectors[positions[code]] = _effects(module, encoder, code)
     frames = {}

@@ -78,6 +78,7 @@ default="squared_error"
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).uniform(size=(300, 1))
     >>> line = TabularRegressor(hidden_layer_sizes=(), numeric_encoding="standard", random_state=0)
     >>> line.fit(X, 3 * X[:, 0] + 10).predict([[0.5]]).round(1)

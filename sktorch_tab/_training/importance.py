@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables import TableEncoder
 from sktorch_tab._training.batches import Loader, Part, Rows
 from sktorch_tab._training.losses import MemberLoss
@@ -52,7 +53,7 @@ def _shuffles(
     module: EmbeddingMLP,
     encoder: TableEncoder,
     features: dict[int, list[int]],
-    inputs: dict[str, Tensor],
+    inputs: Inputs,
     member: slice,
 ) -> Iterator[tuple[int | np.ndarray, float | np.ndarray, Tensor]]:
     """Yield columns, their shares of the credit, and what shuffling them adds to the first layer.

@@ -11,7 +11,7 @@ from sktorch_tab._training.optimizer import GATE_PULL
 # Below, the noise is the share of a constant prediction's loss that the network still has.
 DROPOUT_PER_NOISE = 0.4
 DROPOUT_OFFSET = -0.05
-# Falls with the square root of the rows, from this at a thousand.
+# Falls with the square root of the rows, from this at a thousand or fewer.
 DECAY_PER_NOISE = 0.2
 # An epoch that overfits multiplies the decay and the gates' pull by one plus this, or by less
 # where the noise is under `LOW_NOISE`.
@@ -28,22 +28,23 @@ class Regularize(Callback):
     Noisy targets gain from much regularisation, and precise ones lose by any.
     """
 
-    def __init__(self, dropout: bool, decay: bool) -> None:
-        self.dropout, self.decay = dropout, decay
+    def __init__(self, dropout: bool, decay: bool, heeds_held_out: bool) -> None:
+        self.dropout, self.decay, self.heeds_held_out = dropout, decay, heeds_held_out
 
     def on_train_begin(self, net: Any, X: Any = None, **kwargs: Any) -> None:
-        training, held = X
+        training, held = X[0], X[1] if self.heeds_held_out else None
+        self.monitor_ = "valid_loss" if held else "train_loss"
         targets, weights = (held or training).in_use()
         some = np.s_[:: 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES]
         constant = np.tile(net.module__output_bias, (len(targets[some]), 1))
         self.baseline_ = max(
             net.criterion_.mean(constant, targets[some], take(weights, some)), 1e-12
         )
-        self.scarcity_, self.factor_ = (1000 / len(training)) ** 0.5, 1.0
+        self.scarcity_, self.factor_ = min(1, 1000 / len(training)) ** 0.5, 1.0
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = net.history[-1]
-        loss = epoch.get("valid_loss", epoch["train_loss"])
+        loss = epoch[self.monitor_]
         noise = float(np.clip(loss / self.baseline_, 0, 1))
         if loss > epoch["train_loss"] and not epoch["valid_loss_best"]:
             self.factor_ *= 1 + GROWTH * min(noise / LOW_NOISE, 1)

@@ -103,8 +103,10 @@ def train(
         n_steps = plan.max_epochs * math.ceil(len(rows) / plan.batch_size)
         first.append(CosineSchedule(n_steps, plan.warm_up))
     if plan.adapts:
+        # A single holdout that is not to stop the training has no other say in it either.
+        heeds_held_out = bool(plan.patience) or rows.trains is not None
         first.append(
-            Regularize(dropout="dropout" in plan.adapts, decay="weight_decay" in plan.adapts)
+            Regularize("dropout" in plan.adapts, "weight_decay" in plan.adapts, heeds_held_out)
         )
     if plan.patience and held_out:
         last.append(KeepBest("valid_score" if score else "valid_loss", plan.patience))

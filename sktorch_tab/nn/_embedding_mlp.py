@@ -133,7 +133,7 @@ class EmbeddingMLP(MemberModule):
         """Return this module, whose weights follow the number format of its input."""
         return self
 
-    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
+    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
         """Return the first layer's sums, of shape (members, units, rows)."""
         if self.ramps and torch.is_inference_mode_enabled() and len(X) >= MANY_ROWS:
             return self._first_layer_by_lookup(self.ramps, X, members, inputs)

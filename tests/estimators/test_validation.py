@@ -133,9 +133,7 @@ def test_contradictions(cv, keywords, message):
 def test_nothing_is_fitted_on_validation_rows(make):
     rows, labels = two_classes(make)
     first, second = (
-        make(early_stopping=False, dropout=0.1, weight_decay=0.1)
-        .fit(rows, labels, X_val=other, y_val=labels)
-        .predict(rows)
+        make(early_stopping=False).fit(rows, labels, X_val=other, y_val=labels).predict(rows)
         for other in (rows, 2 * rows[::-1])
     )
     assert_array_equal(first, second)
