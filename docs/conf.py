@@ -1,0 +1,9 @@
+project = "sktorch-tab"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = project
+html_show_copyright = False
+myst_heading_anchors = 2
+napoleon_use_ivar = True
+autodoc_typehints = "none"
+autodoc_default_options = {"members": True}
