@@ -162,7 +162,7 @@ def compare(call, baseline_name, baseline):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Results, default="out/interfaces.csv")
-    parser.add_argument("--rows", type=int, nargs="*", default=[1000, 30_000], help="to fit on")
+    parser.add_argument("--rows", type=int, nargs="*", default=[1000, 20_000], help="to fit on")
     args = parser.parse_args()
     with limited(1), TemporaryDirectory() as folder:
         cases = [("none", 0, imports())]

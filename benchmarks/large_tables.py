@@ -45,7 +45,8 @@ def fit_made_up(n_rows, n_threads=1):
 
 def growth(folder):
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        print(*pool.map(fit_made_up, [300_000, 3_000_000]), sep="\n")
+        for line in pool.map(fit_made_up, [300_000, 3_000_000]):
+            print(line, flush=True)
 
 
 def threads(folder):

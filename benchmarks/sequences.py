@@ -68,8 +68,10 @@ MODELS = {
 def measure(name, data, seed):
     classes, y = np.unique(data["y_train"], return_inverse=True)
     X = data["X_train"]
-    MODELS[name](X, y, seed).fit(X[:24, :12], np.arange(24) % 2)  # Imports and compilation.
-    model, seconds = timed(MODELS[name](X, y, seed).fit, X, y)
+    with limited(1):  # Each time, because MiniRocket changes the thread count.
+        if not seed:
+            MODELS[name](X, y, seed).fit(X[:24, :12], np.arange(24) % 2)  # Imports, compilation.
+        model, seconds = timed(MODELS[name](X, y, seed).fit, X, y)
     accuracy = np.mean(classes[model.predict(data["X_test"])] == data["y_test"])
     return {"accuracy": accuracy, "fit_s": seconds}
 
@@ -80,12 +82,11 @@ def main():
     parser.add_argument("--results", type=Results, default="out/sequences.csv")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     args = parser.parse_args()
-    with limited(1):
-        for path in sorted(args.folder.glob("*.npz")):
-            for seed in range(3):
-                for name in args.models:
-                    key = {"set": path.stem, "model": name, "seed": seed}
-                    args.results.measure(key, measure, name, np.load(path), seed)
+    for path in sorted(args.folder.glob("*.npz")):
+        for seed in range(3):
+            for name in args.models:
+                key = {"set": path.stem, "model": name, "seed": seed}
+                args.results.measure(key, measure, name, np.load(path), seed)
     means = args.results.read().pivot_table(["accuracy", "fit_s"], "set", "model", margins=True)
     print(means.round(3).to_string())
 

@@ -19,16 +19,16 @@ from sktorch_tab.nn import ConvNet
 from sktorch_tab.nn._convnet import POOLINGS, n_halvings
 
 # For images of up to 32x32. Each doubling of the size adds a narrow layer in front.
-CHANNELS = (16, 32, 64, 64)
+CHANNELS = (16, 32, 64, 64, 64)
 STEM_CHANNELS = 16
 HIDDEN = (128,)
-LEARNING_RATE = 0.003
+LEARNING_RATE = 0.0025
 WEIGHT_DECAY = 0.1
 DROPOUT = 0.0
 SMOOTHING = 0.05
 BATCH_SIZE = 128
 MIN_STEPS = 300
-MIN_EPOCHS = 7
+MIN_EPOCHS = 8
 RULES = [("convs.[1-9]*.weight", "muon"), ("dense.hidden.*.weight", "muon")]
 
 

@@ -26,7 +26,7 @@ DROPOUT = 0.2
 SMOOTHING = 0.1
 BATCH_SIZE = 24
 # The budget is in updates. Beyond a small set's total of time steps, it grows with their root.
-MIN_UPDATES = 280
+MIN_UPDATES = 250
 SMALL_SET = 15_000
 MIN_EPOCHS = 5
 RULES = [("convs.[1-9]*.conv.weight", "muon"), ("*weight_[ih]h*", "adamw")]

@@ -37,8 +37,8 @@ WARM_UP = 0.1
 EPOCHS, MIN_EPOCHS = 20, 4
 # An epoch has `FEW_BATCHES` until they reach the usual size, and then more. From `MANY_BATCHES`
 # on they grow instead. Beyond `FULL_RATE_BATCHES`, the epochs and the rate fall.
-FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 12, 32, 128
-SMALLEST_BATCH, USUAL_BATCH, LARGEST_BATCH = 16, 512, 4096
+FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 14, 32, 128
+SMALLEST_BATCH, USUAL_BATCH, LARGEST_BATCH = 16, 512, 2048
 RULES = [("gate", "gate"), ("dense.hidden.*.weight", "muon")]
 
 

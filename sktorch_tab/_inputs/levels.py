@@ -12,6 +12,8 @@ from sktorch_tab.preprocessing._levels import distinct_values, level_key
 # A column with more levels than this gets no vectors, unless its rows can support them.
 MAX_EMBEDDED = 60
 ROWS_PER_VECTOR = 1000
+# Every step updates every vector, so only this many of the most frequent levels ever have one.
+MAX_VECTORS = 10_000
 # Below this many rows, looking up each value beats finding the distinct ones first.
 _FEW_ROWS = 16
 
@@ -41,7 +43,7 @@ class LevelColumn:
         # Where most values occur once they are identifiers, and will not be met again.
         n_kept = n_seen if n_seen - n_repeated < len(column) / 2 else n_repeated
         embedded = embed_all or n_repeated <= max(MAX_EMBEDDED, len(column) / ROWS_PER_VECTOR)
-        coded = counts[order[: n_repeated if embedded and n_seen > 1 else 0]]
+        coded = counts[order[: min(n_repeated, MAX_VECTORS) if embedded and n_seen > 1 else 0]]
         index = np.zeros(len(levels), np.int32)
         index[order[:n_kept]] = np.arange(1, n_kept + 1)
         self = cls(

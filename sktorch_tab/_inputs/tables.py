@@ -1,6 +1,8 @@
 """A raw table as the arrays that `EmbeddingMLP` takes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from sktorch_tab._inputs.levels import LevelColumn
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.quantities import QuantityColumn
 from sktorch_tab._inputs.rows import Inputs, Ragged
+from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.tokens import TextColumn, ThinColumns, column_at
 
 MIN_BINS, MAX_BINS = 8, 32
@@ -48,15 +51,8 @@ class TableEncoder:
         """Return the encoder of a frame or sparse matrix, and the inputs to train on."""
         self = cls(encoding, dtype)
         read = self._learn_columns(table, declared, embed_all)
-        n_bins = (
-            min(
-                MAX_BINS,
-                max(MIN_BINS, table.shape[0] // ROWS_PER_BIN),
-                MAX_RAMPS // max(len(read), 1),
-            )
-            if encoding == "auto"
-            else 0
-        )
+        n_bins = min(MAX_BINS, max(MIN_BINS, table.shape[0] // ROWS_PER_BIN))
+        n_bins = min(n_bins, MAX_RAMPS // max(len(read), 1)) if encoding == "auto" else 0
         # Without folds, the rows to come are later ones: a time split, or a stream.
         numbers, forecasts = [], supervision is None
         for column in self.quantities:
@@ -72,17 +68,23 @@ class TableEncoder:
 
     def encode(self, table: Any) -> Inputs:
         """Return the inputs for new rows."""
-        read, numbers = {}, []
+        read = {c.position: c.read(column_at(table, c.position)) for c in self.levels}
         for quantity in self.quantities:
             column = column_at(table, quantity.position)
-            read[quantity.position] = values = quantity.read(column)
-            quantity.warn_unread(column, values)
-            numbers += quantity.encode(values)
-        for levels in self.levels:
-            read[levels.position] = levels.read(column_at(table, levels.position))
-        for groups in self.groups:
-            numbers += list(groups.encode(read))
+            read[quantity.position] = quantity.read(column)
+            quantity.warn_unread(column, read[quantity.position])
+        # Made one column at a time, so that only the result is ever held whole.
+        numbers = chain(
+            (values for c in self.quantities for values in c.encode(read[c.position])),
+            (values for groups in self.groups for values in groups.encode(read)),
+        )
         return self._assemble(table, read, numbers, order="F")
+
+    @property
+    def scales(self) -> list[Scale]:
+        """The scale of each number that reaches the network."""
+        own = [scale for column in self.quantities for scale in column.scales.values()]
+        return own + [scale for groups in self.groups for scale in groups.scales]
 
     @property
     def coded(self) -> list[LevelColumn]:
@@ -100,11 +102,9 @@ class TableEncoder:
 
     def layout(self) -> dict[str, Any]:
         """Return the arguments of `EmbeddingMLP` that describe its input."""
-        scales = [scale for column in self.quantities for scale in column.scales.values()]
-        scales += [scale for groups in self.groups for scale in groups.scales]
         return {
-            "n_numbers": len(scales),
-            "knots": [scale.knots for scale in scales] if self.encoding == "auto" else None,
+            "n_numbers": len(self.scales),
+            "knots": [scale.knots for scale in self.scales] if self.encoding == "auto" else None,
             "cardinalities": [len(column.shares) + 1 for column in self.coded],
             "level_shares": [column.shares for column in self.coded],
             "n_tokens": sum(len(bag.owners) for bag in self.bags),
@@ -151,13 +151,13 @@ class TableEncoder:
         return [[key] for key in keys if key.size > MIN_LEVELS] + key_pairs(keys, read, supervision)
 
     def _assemble(
-        self, table: Any, read: dict[int, np.ndarray], numbers: list[np.ndarray], order: Any
+        self, table: Any, read: dict[int, np.ndarray], numbers: Iterable[np.ndarray], order: Any
     ) -> Inputs:
         codes = [column.codes(read[column.position]) for column in self.coded]
         n_rows = table.shape[0]
         inputs: Inputs = {
-            "X": _stack(numbers, n_rows, self.dtype, order),
-            "codes": _stack(codes, n_rows, "int32", order),
+            "X": _stack(numbers, (n_rows, len(self.scales)), self.dtype, order),
+            "codes": _stack(codes, (n_rows, len(codes)), "int32", order),
         }
         if self.bags:
             matrix = sparse.hstack([bag.tokens(table) for bag in self.bags], format="csr")
@@ -167,8 +167,10 @@ class TableEncoder:
         return inputs
 
 
-def _stack(columns: list[np.ndarray], n_rows: int, dtype: str, order: Any) -> np.ndarray:
-    array = np.empty((n_rows, len(columns)), dtype, order)
+def _stack(
+    columns: Iterable[np.ndarray], shape: tuple[int, int], dtype: str, order: Any
+) -> np.ndarray:
+    array = np.empty(shape, dtype, order)
     for position, column in enumerate(columns):
         array[:, position] = column
     return array

@@ -12,7 +12,7 @@ RATES = {"adam": 1.0, "adamw": 1.0, "muon": 20.0, "gate": 10.0}
 MOMENTUM = 0.95
 BETAS = (0.9, 0.95)
 # The pull of each input gate towards zero, as a share of its learning rate.
-GATE_PULL = 0.03
+GATE_PULL = 0.015
 NEWTON_SCHULZ_STEPS = 3
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 

@@ -15,7 +15,7 @@ DROPOUT_OFFSET = -0.05
 DECAY_PER_NOISE = 0.2
 # An epoch that overfits multiplies the decay and the gates' pull by one plus this, or by less
 # where the noise is under `LOW_NOISE`.
-GROWTH = 0.5
+GROWTH = 0.8
 LOW_NOISE = 0.2
 MAX_PULL = 0.4
 MAX_DECAY = 1.0

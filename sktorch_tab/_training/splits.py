@@ -1,6 +1,7 @@
 """Which rows each member trains on, and which it is judged on."""
 
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
 from typing import Any, Self
 
@@ -35,13 +36,11 @@ class Splits:
         """Run a splitter or read index pairs, which count all rows, and keep the rows in `kept`."""
         trains, held = [], []
         splitter = check_cv(cv)
-        # Splitters that take no groups warn when they are given some.
-        takes_groups = "groups" in getattr(splitter, "get_metadata_routing", _Any)().consumes(
-            "split", ["groups"]
+        # scikit-learn's splitters warn of groups that they do not use.
+        ignores = type(splitter).__module__.startswith("sklearn.") and not (
+            splitter.get_metadata_routing().consumes("split", ["groups"])
         )
-        for _, pair in zip(
-            range(n_members), splitter.split(X, y, groups if takes_groups else None), strict=False
-        ):
+        for pair in islice(splitter.split(X, y, None if ignores else groups), n_members):
             train, test = (_mark(rows, len(kept))[kept] for rows in pair)
             if not train.any() or not test.any():
                 raise ValueError("A split in cv has no rows to train on, or none to hold out.")
@@ -72,13 +71,6 @@ class Splits:
                 return None
             folds[rows] = split
         return folds if n_splits > 1 else None
-
-
-class _Any:
-    """Stands for the routing of a splitter that declares none."""
-
-    def consumes(self, method: str, names: list[str]) -> list[str]:
-        return names
 
 
 def deals_own_folds(cv: Any) -> bool:
