@@ -318,7 +318,12 @@ class NeuralEstimator(BaseEstimator):
         weights = {} if rows.weights is None else {"sample_weight": rows.weights}
 
         def score(outputs: np.ndarray) -> float:
-            vars(stand_in)["_outputs"] = lambda X: outputs.astype(np.float64)
+            def known_outputs(X: Any) -> np.ndarray:
+                if X is not rows.X:
+                    raise ValueError("scoring must predict the very rows that it is given.")
+                return outputs.astype(np.float64)
+
+            vars(stand_in)["_outputs"] = known_outputs
             return float(scorer(stand_in, rows.X, rows.y, **weights))
 
         return score

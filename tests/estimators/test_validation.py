@@ -170,6 +170,11 @@ def test_scorers_see_the_users_labels(scoring):
     assert scores.max() > (-0.2 if scoring == "neg_log_loss" else 0.9)
 
 
+def test_a_scorer_that_predicts_other_rows():
+    with pytest.raises(ValueError, match="the very rows"):
+        regressor(scoring=lambda model, X, y: model.score(X[::-1], y[::-1])).fit(X, y)
+
+
 def test_a_scorer_that_gives_nan():
     with pytest.raises(ValueError, match="scoring gave NaN"):
         regressor(scoring=lambda model, X, y: np.nan).fit(X, y)
