@@ -64,12 +64,14 @@ def read_stars(path):
         )
     table = table[COLUMNS].apply(lambda column: column.str.strip()).replace("", None)
     table = table.dropna(how="all").reset_index(drop=True)
+    if len(table) < 30:
+        raise ValueError(f"it has {len(table)} stars, and the searches need at least 30.")
     # Luminosities and radii have decimals, so they show which mark the file uses.
     if not table[NUMBERS].stack().str.contains(".", regex=False).any():
         table[NUMBERS] = table[NUMBERS].replace(",", ".", regex=True)
     for name in NUMBERS:
         numbers = pd.to_numeric(table[name], errors="coerce")
-        if (unread := table[name][numbers.isna()].dropna()).size:
+        if (unread := table[name][~(numbers.abs() < float("inf"))].dropna()).size:
             raise ValueError(f"{name} holds {unread.iloc[0]!r}, which is not a plain number.")
         table[name] = numbers
     if (unknown := table["Type"][~table["Type"].isin(range(len(STAR_TYPES)))]).size:

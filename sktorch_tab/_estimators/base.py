@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy, deepcopy
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,12 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._estimators.parameters import check_parameters, decided, is_auto
+from sktorch_tab._estimators.parameters import (
+    check_parameters,
+    check_same_network,
+    decided,
+    is_auto,
+)
 from sktorch_tab._estimators.samples import Sample, hold_out
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.rows import Inputs
@@ -57,6 +62,9 @@ class NeuralEstimator(BaseEstimator):
     precision: str = "auto"
     random_state: Any = None
     verbose: bool | int = False
+
+    if TYPE_CHECKING:  # Fitted, and so no parameter.
+        net_: Any = field(init=False)
 
     _module_class: ClassVar[type[MemberModule]]
     __metadata_request__fit: ClassVar = dict.fromkeys(
@@ -136,8 +144,9 @@ class NeuralEstimator(BaseEstimator):
             if first:
                 self._start_net(rows, plan, rng)
             else:
+                check_same_network(self, self.net_)
                 # The copies train, so that a failure leaves the model as it was.
-                self.net_: Any = deepcopy(self.net_)
+                self.net_ = deepcopy(self.net_)
                 self._average = deepcopy(self._average)
             self._train(plan, rows, None, average=self._average)
             self._keep_history(stopped=False, earlier=getattr(self, "history_", None))

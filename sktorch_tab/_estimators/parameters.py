@@ -100,6 +100,18 @@ def check_parameters(estimator: BaseEstimator) -> None:
             check_value(name, value, ALLOWED[name])
 
 
+def check_same_network(estimator: BaseEstimator, net: Any) -> None:
+    """Raise if a parameter now asks for another network or optimizer than `net` has."""
+    built = net.get_params_for("module") | {"optimizer": net.optimizer}
+    for name, value in estimator.get_params(deep=False).items():
+        comparable = name in built and name not in ("dropout", "image_shape") and not is_auto(value)
+        if comparable and np.ravel(value).tolist() != np.ravel(built[name]).tolist():
+            raise ValueError(
+                f"{name} is now {value!r}, but partial_fit carries on with the network so far. "
+                "Set it back, or start again with fit."
+            )
+
+
 def check_value(name: str, value: Any, options: list[Any]) -> None:
     """Raise unless `value` is one of `options`, or a rule among them allows it."""
     is_word = isinstance(value, str | None)

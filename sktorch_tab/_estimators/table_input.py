@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sktorch_tab._estimators.base import NeuralEstimator
-from sktorch_tab._estimators.parameters import is_auto, layer_sizes
+from sktorch_tab._estimators.parameters import decided, is_auto, layer_sizes
 from sktorch_tab._estimators.samples import Sample
 from sktorch_tab._estimators.table_reports import column_kinds, level_vectors
 from sktorch_tab._inputs.kinds import Kind
@@ -81,11 +81,24 @@ class TabularEstimator(NeuralEstimator):
 
     def _read(self, X: Any, *, reset: bool) -> Any:
         if not sparse.issparse(X):
-            return read_frame(self, X, reset=reset)
+            frame = read_frame(self, X, reset=reset)
+            if not reset and frame is X and not hasattr(self, "feature_names_in_"):
+                self._check_labels(frame.columns)
+            return frame
         matrix = validate_data(
             self, X, reset=reset, accept_sparse="csc", ensure_all_finite="allow-nan"
         )
         return sparse.csc_array(matrix, dtype=np.float64)
+
+    def _check_labels(self, labels: pd.Index) -> None:
+        """scikit-learn checks the order of the columns only where their names are text."""
+        encoder = getattr(self, "_encoder", None)
+        for column in [*encoder.quantities, *encoder.levels] if encoder else []:
+            if column.name in labels and labels[column.position] != column.name:
+                raise ValueError(
+                    f"Column {column.name} was at position {column.position} in fit. The "
+                    "columns must be in the same order as they were in fit."
+                )
 
     def _cv(self, sample: Sample) -> Any:
         return self.cv
@@ -116,6 +129,8 @@ class TabularEstimator(NeuralEstimator):
             self._encoder.layout(),
             layer_sizes(self.hidden_layer_sizes, (width, width)),
         )
+        if not hidden and decided(self.dropout, 0):
+            raise ValueError("dropout acts on hidden layers, but hidden_layer_sizes is empty.")
         if hidden and is_auto(self.optimizer):
             groups: dict[Any, int] = {}
             sources = [*self._encoder.sources, *["tokens"] * bool(layout["n_tokens"])]

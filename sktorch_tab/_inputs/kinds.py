@@ -19,6 +19,7 @@ _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _ID_NAME = re.compile(
     r"(?i:^unnamed: 0$|(^|[\W_])(id|index|key|row|rownames)$|^(id|row)[\W_])|[a-z]I[dD]$"
 )
+_WITH_UNIT = re.compile(r"[-+]?(?:\d+[.,]\d+ ?|\d+ )[^\d\s]{1,6}")
 _SAMPLE_SIZE = 200
 # A column with no more distinct values than this loses nothing by being read as levels.
 _FEW = 20
@@ -45,7 +46,12 @@ def detect_kind(column: pd.Series) -> Kind:
     if column.dtype == object:
         column = column.infer_objects()
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return LEVELS
+        # Titles or dates that hardly repeat would be lost as levels.
+        if column.dtype.categories.dtype.kind in "biuf" or column.nunique() <= max(
+            _FEW, len(column) / 2
+        ):
+            return LEVELS
+        return detect_kind(column.astype(object))
     if column.dtype.kind in "biufc":
         return Kind("identifier" if _is_row_number(column) else "number")
     if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
@@ -82,6 +88,10 @@ def _kind_of_text(name: object, counts: pd.Series) -> Kind:
         name, written, sample, has_gap_words
     ):
         return kind
+    with_units = [text for text in sample if _WITH_UNIT.fullmatch(text)]
+    if len(written) > _FEW and len(with_units) >= _MIN_READABLE_SHARE * len(sample):
+        _warn(name, f"levels, but {with_units[0]!r} looks like a number with a unit")
+        return LEVELS
     n_words = np.mean([len(_WORD.findall(text)) for text in sample])
     varied = len(written) > min(written.sum() / 2, 10 * _FEW)
     return Kind("text") if n_words >= (1.8 if varied else 4) else LEVELS

@@ -101,7 +101,9 @@ def _from_list(items: list[Any]) -> Ragged:
 
 
 def _numbers(X: Any, ensure_2d: bool) -> np.ndarray:
-    if isinstance(X, np.ndarray) and X.dtype == object:
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    elif isinstance(X, np.ndarray) and X.dtype == object:
         X = np.where(pd.isna(X), np.nan, X)
     return check_array(
         X,

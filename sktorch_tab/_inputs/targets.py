@@ -164,7 +164,10 @@ class NumberTarget:
         if loss in LOG_LINK_LOSSES:
             return cls(loss, quantile, np.zeros_like(mean), mean)
         if loss == "squared_error":
-            return cls(loss, quantile, mean, np.sqrt(np.average((y - mean) ** 2, 0, weights)))
+            # In units of the largest deviation, no square overflows or vanishes.
+            largest = np.abs(y - mean).max(0)
+            shares = (y - mean) / np.where(largest, largest, 1)
+            return cls(loss, quantile, mean, largest * np.sqrt(np.average(shares**2, 0, weights)))
         level = 0.5 if quantile is None else quantile
         center = np.quantile(y, level, axis=0, weights=weights, method="inverted_cdf")
         # These losses are chosen for their indifference to outliers, so the scale ignores them too.

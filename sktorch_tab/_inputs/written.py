@@ -1,6 +1,7 @@
 """Numbers and dates as people write them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import product
@@ -56,13 +57,18 @@ def parse_numbers(texts: Sequence[str], decimal_mark: str) -> np.ndarray:
     [1200.5, 3.5, nan]
     """
     pattern, plain = _NUMBER_STYLES[decimal_mark]
-    bare = (_UNIT.sub(r"\1", text.strip().replace("\u2212", "-")) for text in texts)
+    bare = (_UNIT.sub(r"\1", _tidy(text).replace("\u2212", "-")) for text in texts)
     return np.array([float(t.translate(plain)) if pattern.fullmatch(t) else np.nan for t in bare])
 
 
 def parse_times(texts: Sequence[str], date_format: str) -> pd.DatetimeIndex:
     """Return the instant that each text spells, or NaT. Text without a zone is read as UTC."""
-    return pd.to_datetime(list(texts), format=date_format, utc=True, errors="coerce")
+    return pd.to_datetime(
+        [_tidy(text) if isinstance(text, str) else text for text in texts],
+        format=date_format,
+        utc=True,
+        errors="coerce",
+    )
 
 
 def date_formats(text: str) -> list[str]:
@@ -72,6 +78,10 @@ def date_formats(text: str) -> list[str]:
     if not _DATE_SHAPE.fullmatch(text):
         return []
     return [day + clock for day, clock in product(_DAYS, _CLOCKS) if _fits(text, day + clock)]
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
 def _fits(text: str, date_format: str) -> bool:

@@ -14,6 +14,8 @@ def as_pandas(X: Any) -> pd.DataFrame:
     """Return a frame of any library, an array or a list of rows as a pandas frame."""
     if isinstance(X, pd.DataFrame):
         frame = X
+    elif np.ma.isMaskedArray(X):
+        frame = pd.DataFrame(X)
     elif is_frame(X):
         frame = nw.from_native(X, eager_only=True).to_pandas()
     else:

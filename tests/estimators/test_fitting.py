@@ -266,3 +266,17 @@ def test_five_passes_over_chunks_come_near_fit(data_folder, name, kind):
         streamed.partial_fit(X.iloc[rows], y.iloc[rows], **classes)
     whole = kind(random_state=0).fit(X, y)
     assert loss(y_test, outputs(streamed, X_test)) <= 1.1 * loss(y_test, outputs(whole, X_test))
+
+
+@pytest.mark.parametrize(
+    "change", [{"n_members": 5}, {"hidden_layer_sizes": (3,)}, {"optimizer": torch.optim.SGD}]
+)
+def test_partial_fit_cannot_change_the_network(change):
+    model = regressor().fit(*mixed_frame())
+    with pytest.raises(ValueError, match=f"{next(iter(change))} is now"):
+        model.set_params(**change).partial_fit(*mixed_frame())
+
+
+def test_dropout_needs_a_hidden_layer():
+    with pytest.raises(ValueError, match="hidden_layer_sizes is empty"):
+        regressor(hidden_layer_sizes=(), dropout=0.1).fit(*mixed_frame())

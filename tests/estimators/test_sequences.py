@@ -42,7 +42,12 @@ def test_padding_and_neighbours_change_nothing(pooling, channels):
 
 
 def test_any_container_gives_the_same_model(model):
-    for container in (padded(X, 100), pd.Series(X), [x.tolist() for x in X]):
+    for container in (
+        padded(X, 100),
+        np.ma.fix_invalid(padded(X, 95)),
+        pd.Series(X),
+        [x.tolist() for x in X],
+    ):
         assert_array_equal(
             sequence_classifier(max_epochs=25).fit(container, y).predict_proba(X),
             model.predict_proba(X),

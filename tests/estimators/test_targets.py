@@ -86,7 +86,9 @@ def test_a_million_labels_are_refused():
         classifier().fit(np.zeros((10**6, 1)), np.arange(10**6))
 
 
-@pytest.mark.parametrize(("offset", "unit"), [(1e9, 1), (0, 1e9), (0, 1e-9)])
+@pytest.mark.parametrize(
+    ("offset", "unit"), [(1e9, 1), (0, 1e9), (0, 1e-9), (0, 1e200), (0, 1e-200)]
+)
 def test_any_scale_of_target(offset, unit):
     X, y = mixed_frame()
     model = regressor(precision="float64").fit(X, offset + unit * y)

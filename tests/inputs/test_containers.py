@@ -116,3 +116,30 @@ def test_two_thousand_columns():
     target = np.arange(400) % 2
     wide = rng.normal(size=(400, 2000)) + np.outer(target, np.arange(2000) < 100)
     assert classifier().fit(wide[:300], target[:300]).score(wide[300:], target[300:]) > 0.9
+
+
+def test_a_mask_marks_gaps():
+    values = X[["size", "count"]].to_numpy()
+    masked = np.ma.array(np.nan_to_num(values, nan=-999), mask=np.isnan(values))
+    assert_array_equal(
+        regressor().fit(masked, y).predict(masked), regressor().fit(values, y).predict(values)
+    )
+
+
+def test_numbered_columns_in_another_order():
+    numbered = X[["size", "count"]].set_axis([0, 1], axis=1)
+    with pytest.raises(ValueError, match="Column 0 was at position 0"):
+        regressor().fit(numbered, y).predict(numbered[[1, 0]])
+
+
+def test_categories_that_hardly_repeat_are_read_by_their_values():
+    frame = pd.DataFrame(
+        {
+            "day": pd.date_range("2020", periods=300),
+            "title": [f"part {i} of w{i % 9}" for i in range(300)],
+        }
+    )
+    categories = frame.astype("category")
+    assert_array_equal(
+        regressor().fit(categories, y).predict(categories), regressor().fit(frame, y).predict(frame)
+    )

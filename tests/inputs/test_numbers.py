@@ -94,6 +94,7 @@ def test_numbers_that_arrive_as_text(model):
         lambda v: f"{v}",
         lambda v: f"{v}".replace(".", ","),
         lambda v: f"{v:,.1f}",
+        lambda v: f"{v:,.1f}".replace(",", "\xa0").replace("5", "\uff15"),
         lambda v: f" ${v:,.2f}",
         lambda v: f"{v:_.1f} €".replace(".", ",").replace("_", "."),
     ],
@@ -113,6 +114,7 @@ def test_numbers_written_as_text(write):
 @pytest.mark.parametrize(
     ("texts", "reading"),
     [
+        ([f"{i}.5 kg" for i in range(300)], "levels, but .* a number with a unit"),
         ([f"1,{200 + i}" for i in range(300)], "numbers, with '1,200' as 1200"),
         ([f"{i}.5" for i in range(299)] + ["ask"], "numbers, with 'ask' and the like as missing"),
         ([f"{i}.5" if i % 2 else "ask" for i in range(300)], "levels: it mixes numbers"),

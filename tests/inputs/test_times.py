@@ -35,6 +35,7 @@ def test_trend_and_cycles(target):
         lambda t: t.astype("timestamp[ms][pyarrow]"),
         lambda t: t.astype(object),
         lambda t: t.astype(str),
+        lambda t: " " + t.astype(str).str.replace(" ", "\xa0"),
         lambda t: t.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris").astype(str),
     ],
 )
