@@ -31,7 +31,6 @@ TABLES = {
         "taxi": ("modeldata", "taxi", "tip", "classification", []),
         "mortgages": ("AER", "HMDA", "deny", "classification", []),
         "election": ("carData", "BEPS", "vote", "classification", []),
-        "leaves": ("modeldata", "leaf_id_flavia", "species", "classification", []),
         "hotel_rates": ("modeldata", "hotel_rates", "avg_price_per_room", "regression", []),
         "check_times": ("modeldata", "check_times", "check_time", "regression", []),
         "sacramento": ("modeldata", "Sacramento", "price", "regression", []),
