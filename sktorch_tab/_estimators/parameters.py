@@ -211,7 +211,7 @@ device_ : str
     "table_attributes": """\
 column_kinds_ : DataFrame
     For each column, the `kind` that it was read as and the `encoding` that it got.
-feature_importances_ : ndarray of shape (n_features_in_,)
+feature_importances_ : ndarray of shape (n_features,)
     Each column's share of the loss that is added by shuffling columns among held-out rows.
 level_vectors_ : dict of DataFrame
     For each column of levels, the learnt vector of each level, indexed by level.
