@@ -5,6 +5,7 @@ html_title = project
 html_show_copyright = False
 myst_heading_anchors = 2
 napoleon_use_ivar = True
+strip_signature_backslash = True  # Keeps the underscore at the end of a fitted attribute.
 default_role = "code"
 autodoc_typehints = "none"
 autodoc_default_options = {"members": True, "inherited-members": True}

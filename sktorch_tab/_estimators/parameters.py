@@ -185,6 +185,7 @@ scoring : str or callable, default=None
 patience : int, default=6
     How many epochs without a gain end the training.
 callbacks : list of skorch callbacks, default=None
+    They run in skorch's own loop, beside ours.
 device : str, default="auto"
     "auto" takes CUDA where there is one. "cuda" without a GPU warns and uses the CPU.
 precision : {"auto", "bfloat16", "float32", "float64"}, default="auto"
