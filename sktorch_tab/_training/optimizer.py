@@ -101,11 +101,23 @@ class AutoOptimizer(torch.optim.Optimizer):
 
 
 def orthogonalize(stack: Tensor) -> Tensor:
-    """Bring the singular values of each matrix in `stack`, which are at most one, nearer one."""
+    """Bring the singular values of each matrix in `stack`, which are at most one, nearer one.
+
+    The Newton-Schulz steps work on the small Gram matrices, so `stack` is multiplied only twice.
+    """
     if stack.shape[1] > stack.shape[2]:
         return orthogonalize(stack.mT).mT
+    gram = stack.bmm(stack.mT)
+    product = factor = _newton_schulz_factor(gram)
+    for _ in range(NEWTON_SCHULZ_STEPS - 1):
+        gram = factor.bmm(gram).bmm(factor)
+        factor = _newton_schulz_factor(gram)
+        product = factor.bmm(product)
+    return product.bmm(stack)
+
+
+def _newton_schulz_factor(gram: Tensor) -> Tensor:
     first, second, third = NEWTON_SCHULZ
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = stack.bmm(stack.mT)
-        stack = stack.baddbmm(gram.baddbmm(gram, gram, beta=second, alpha=third), stack, beta=first)
-    return stack
+    factor = gram.baddbmm(gram, gram, beta=second, alpha=third)
+    factor.diagonal(dim1=1, dim2=2).add_(first)
+    return factor
