@@ -11,6 +11,8 @@ from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.scales import Scale
 
 MAX_BINS = 16
+# In spreads. A level's mean differs a little between folds, and a narrower ramp would learn that.
+MIN_RAMP_WIDTH = 0.2
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Groups:
         bins = min(n_bins, MAX_BINS) if len(series) <= 2 else 0
         scales = [Scale.learn(values, None, "auto", bins) for values in series]
         scaled = [(i, scale) for i, scale in enumerate(scales) if scale]
+        for _, scale in scaled:
+            scale.widen_ramps(MIN_RAMP_WIDTH)
         table = np.array([scale.apply(tables[i]) for i, scale in scaled], np.float32)
         self = cls(keys, known, table, [s for _, s in scaled], [names[i] for i, _ in scaled])
         return self, [scale.apply(series[i]).astype(np.float32) for i, scale in scaled]

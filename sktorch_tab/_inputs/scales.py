@@ -61,6 +61,14 @@ class Scale:
             scale.knots = knots[apart].tolist()
         return scale
 
+    def widen_ramps(self, width: float) -> None:
+        """Drop inner knots until no ramp is narrower than `width`."""
+        kept = self.knots[:1]
+        for knot in self.knots[1:-1]:
+            if kept[-1] + width <= knot <= self.knots[-1] - width:
+                kept.append(knot)
+        self.knots = kept + self.knots[1:][-1:]
+
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Return `values` scaled, with no gaps."""
         scaled = values - self.center
