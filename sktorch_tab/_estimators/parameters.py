@@ -179,7 +179,7 @@ cv : "auto", int, splitter, list of index pairs or None, default="auto"
     an explicit `cv` leaves rows out of all training, the members are refitted on every row.
 early_stopping : bool or "auto", default="auto"
     Whether to stop when the held-out rows stop improving, and go back to the best epoch.
-    "auto" does so wherever rows are held out.
+    "auto" does so wherever rows are held out, except for a linear model with ample rows.
 scoring : str or callable, default=None
     A scikit-learn scorer to stop on, in place of the loss. It is `valid_score` in `history_`.
 patience : int, default=6

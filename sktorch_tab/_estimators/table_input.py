@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -39,6 +39,8 @@ EPOCHS, MIN_EPOCHS = 20, 4
 # on they grow instead. Beyond `FULL_RATE_BATCHES`, the epochs and the rate fall.
 FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 14, 32, 128
 SMALLEST_BATCH, USUAL_BATCH, LARGEST_BATCH = 16, 512, 2048
+# With this many rows for each weight, a linear model has nothing to overfit.
+AMPLE_ROWS = 20
 RULES = [("gate", "gate"), ("dense.hidden.*.weight", "muon")]
 
 
@@ -142,8 +144,22 @@ class TabularEstimator(NeuralEstimator):
             "n_members": self._n_members,
         }
 
+    @property
+    def _is_linear(self) -> bool:
+        return not is_auto(self.hidden_layer_sizes) and not np.size(self.hidden_layer_sizes)
+
+    def _plan(self, n_rows: int) -> Plan:
+        plan = super()._plan(n_rows)
+        if self._is_linear and is_auto(self.early_stopping) and self.scoring is None:
+            layout = self._encoder.layout()
+            n_weights = layout["n_numbers"] + layout["n_tokens"] + sum(layout["cardinalities"])
+            n_weights += sum(map(len, layout["knots"] or ()))
+            if n_rows >= AMPLE_ROWS * n_weights:  # Its best epoch would only be the luckiest.
+                return replace(plan, patience=None)
+        return plan
+
     def _default_plan(self, n_rows: int) -> Plan:
-        is_linear = not is_auto(self.hidden_layer_sizes) and not np.size(self.hidden_layer_sizes)
+        is_linear = self._is_linear
         size = max(min(n_rows / FEW_BATCHES, USUAL_BATCH), n_rows / MANY_BATCHES)
         batch_size, n_batches = self._batches(
             n_rows, math.ceil(np.clip(size, SMALLEST_BATCH, LARGEST_BATCH))
