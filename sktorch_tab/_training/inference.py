@@ -18,6 +18,7 @@ CHUNK_VALUES = 2**17
 GPU_CHUNK_FACTOR = 32
 # Up to here float64 costs next to nothing, and a row's answer is the same among any others.
 SMALL_REQUEST = 4096
+MANY_ROWS = 512
 
 
 def module_outputs(
@@ -28,7 +29,7 @@ def module_outputs(
     def mean(module: MemberModule, batch: dict[str, Tensor]) -> Tensor:
         return module.member_outputs(**batch, members=members).mean(0)
 
-    return by_chunks(mean, module, inputs, device)
+    return by_chunks(mean, module, inputs, device, members)
 
 
 def by_chunks(
@@ -36,6 +37,7 @@ def by_chunks(
     module: MemberModule,
     inputs: Inputs,
     device: str,
+    members: slice = ALL,
 ) -> np.ndarray:
     """Apply `function`, which gives (values, rows), in float32 or better: (rows, values)."""
     n_rows, width = len(inputs["X"]), values_per_row(inputs)
@@ -53,6 +55,7 @@ def by_chunks(
         device = "cpu"
     outputs = []
     with torch.inference_mode():
+        module = module.for_many_rows(members) if n_rows >= MANY_ROWS else module
         for start in range(0, n_rows, chunk):
             batch = {
                 name: as_tensor(dense(data[start : start + chunk]), device)

@@ -13,8 +13,6 @@ from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generato
 AUTO_WIDTH = 8
 MAX_INDICATORS = 16
 BAG_WIDTH = 16
-# From this many rows on, a prediction looks the ramps up instead of multiplying them.
-MANY_ROWS = 512
 
 
 class EmbeddingMLP(MemberModule):
@@ -133,10 +131,12 @@ class EmbeddingMLP(MemberModule):
         """Return this module, whose weights follow the number format of its input."""
         return self
 
+    def for_many_rows(self, members: slice) -> MemberModule:
+        """Return a module that looks the ramps up instead of multiplying them."""
+        return _Tabulated(self, self.ramps, members) if self.ramps else self
+
     def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
         """Return the first layer's sums, of shape (members, units, rows)."""
-        if self.ramps and torch.is_inference_mode_enabled() and len(X) >= MANY_ROWS:
-            return self._first_layer_by_lookup(self.ramps, X, members, inputs)
         shared, own = self.features(X, members=members, **inputs)
         weight = self.first_weight(members, shared.dtype)
         bias = pick(self.dense.first.bias, members, shared.dtype)
@@ -146,25 +146,6 @@ class EmbeddingMLP(MemberModule):
             weight, own_weight = weight.split([shared.shape[0], own.shape[1]], dim=2)
         sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared).unflatten(0, bias.shape[:2])
         return sums if own is None else sums.baddbmm(own_weight, own)
-
-    def _first_layer_by_lookup(
-        self, ramps: Ramps, X: Tensor, members: slice, inputs: Any
-    ) -> Tensor:
-        """The lookup gives the rows first, and the rest is added that way round to spare a copy."""
-        shared, own = self.features(X, members=members, with_ramps=False, **inputs)
-        weight, n_ramps = self.first_weight(members, X.dtype), len(ramps.sources)
-        of_ramps, of_shared, of_own = weight.tensor_split([n_ramps, n_ramps + len(shared)], dim=2)
-        numbers = X if "codes" in inputs else X[:, self.n_codes :]
-        sums = ramps.weighted(numbers.T, of_ramps.flatten(0, 1)).addmm_(
-            shared.T, of_shared.flatten(0, 1).T
-        )
-        sums = sums.add_(pick(self.dense.first.bias, members, X.dtype).flatten()).T.unflatten(
-            0, weight.shape[:2]
-        )
-        if own is not None:
-            for member_sums, vectors, member_weight in zip(sums, own, of_own, strict=True):
-                member_sums.addmm_(member_weight, vectors)
-        return sums
 
     def first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
         """Return the first layer's weights after the gate: (members, units, features)."""
@@ -195,6 +176,32 @@ class EmbeddingMLP(MemberModule):
         if self.bag:
             own.append(self.bag(tokens, token_weights))
         return _joined(shared, 0), pick(_joined(own, 1), members, X.dtype) if own else None
+
+
+class _Tabulated(MemberModule):
+    """Some members of an `EmbeddingMLP` as they are now, with their ramps' weights in a table."""
+
+    def __init__(self, module: EmbeddingMLP, ramps: Ramps, members: slice) -> None:
+        super().__init__()
+        self.module, self.ramps, self.dense = module, ramps, module.dense
+        weight = module.first_weight(members, module.dense.first.weight.dtype)
+        of_ramps, self.weight = weight.tensor_split([len(ramps.sources)], dim=2)
+        self.table = ramps.table(of_ramps.flatten(0, 1), self.dense.first.bias[members].flatten())
+
+    def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
+        return self.dense.finish(self.first_layer(X, members=members, **inputs), members)
+
+    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
+        """The lookup gives the rows first, and the rest is added that way round to spare a copy."""
+        shared, own = self.module.features(X, members=members, with_ramps=False, **inputs)
+        of_shared, of_own = self.weight.tensor_split([len(shared)], dim=2)
+        numbers = X if "codes" in inputs else X[:, self.module.n_codes :]
+        sums = self.ramps.look_up(numbers.T, self.table).addmm_(shared.T, of_shared.flatten(0, 1).T)
+        sums = sums.T.unflatten(0, self.weight.shape[:2])
+        if own is not None:
+            for member_sums, vectors, member_weight in zip(sums, own, of_own, strict=True):
+                member_sums.addmm_(member_weight, vectors)
+        return sums
 
 
 def _joined(parts: Sequence[Tensor | None], dim: int) -> Tensor:

@@ -45,7 +45,7 @@ class Ramps(nn.Module):
         for row, points in zip(inner, ramped.values(), strict=True):
             row[: len(points) - 2] = torch.tensor(points[1:-1])
         firsts = [0, *accumulate(len(points) - 1 for points in ramped.values())][:-1]
-        self.register_buffer("inner_knots", inner, persistent=False)
+        self.register_buffer("inner_knots", inner[:, :, None], persistent=False)
         self.register_buffer("ramped", torch.tensor(list(ramped)), persistent=False)
         self.register_buffer("firsts", torch.tensor(firsts)[:, None], persistent=False)
         self.register_buffer("columns", columns.long(), persistent=False)
@@ -61,24 +61,28 @@ class Ramps(nn.Module):
         ramps = x.index_select(0, self.columns).sub_(self.starts).mul_(self.slopes)
         return ramps.clamp_(0.0, _RAMP_HEIGHT).sub_(self.means)
 
-    def weighted(self, x: Tensor, weight: Tensor) -> Tensor:
-        """Return `(weight @ self(x)).T` without making the ramps, which is quicker for many rows.
+    def table(self, weight: Tensor, bias: Tensor) -> Tensor:
+        """Return what each column adds to `(weight @ self(x)).T + bias` at each of its knots."""
+        steps = functional.pad(weight.T * _RAMP_HEIGHT, (0, 0, 0, 1))
+        edges = [*self.firsts[:, 0].tolist(), len(self.sources)]
+        parts = [steps[[-1, *range(first, end)]].cumsum(0) for first, end in pairwise(edges)]
+        parts[0] += bias - self.means.T.to(weight.dtype) @ weight.T
+        return torch.cat(parts)
+
+    def look_up(self, x: Tensor, table: Tensor) -> Tensor:
+        """Return the sums that `table` was made for, without making the ramps.
 
         All but one of a column's ramps are flat at any value, so their weighted sum lies between
-        two neighbouring rows of a table of running totals.
+        two neighbouring rows of the table.
         """
         values = x.index_select(0, self.ramped)
-        passed = torch.searchsorted(self.inner_knots.to(x.dtype), values)
-        ramp = passed + self.firsts
-        rise = ((values - self.starts.take(ramp)) * self.slopes.take(ramp)).clamp_(0, _RAMP_HEIGHT)
-        steps = weight.T.contiguous()
-        parts = steps.tensor_split(self.firsts[1:, 0].cpu())
-        totals = [(part.cumsum(0) - part) * _RAMP_HEIGHT for part in parts]
-        totals[0] -= self.means.T.to(x.dtype) @ steps
-        rows = torch.cat([ramp, ramp + len(steps)]).T
-        amounts = torch.cat([rise, torch.ones_like(rise)]).T
-        table = torch.cat([steps, *totals])
-        return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=amounts)
+        # With so few knots, counting those passed is several times as quick as searchsorted.
+        ramp = (values[:, None] - self.inner_knots).sign_().relu_().sum(1).long() + self.firsts
+        rise = (values - self.starts.take(ramp)) * self.slopes.take(ramp)
+        rise = rise.div_(_RAMP_HEIGHT).clamp_(0, 1)
+        below = ramp + torch.arange(len(ramp), device=x.device)[:, None]
+        rows, shares = torch.cat([below, below + 1]).T, torch.cat([1 - rise, rise]).T
+        return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=shares)
 
 
 def squash(x: Tensor) -> Tensor:

@@ -46,6 +46,10 @@ class MemberModule(nn.Module):
         """Return a module that takes float64 inputs, leaving this one as it is."""
         return deepcopy(self).double()
 
+    def for_many_rows(self, members: slice) -> "MemberModule":
+        """Return a module with the same outputs for `members`, prepared to predict many rows."""
+        return self
+
 
 def make_generator(seed: int | None) -> torch.Generator | None:
     """Return a private generator, or None for torch's global one."""

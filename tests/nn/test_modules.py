@@ -124,5 +124,5 @@ def test_looking_ramps_up_is_multiplying_them(n_members):
         [torch.ones(600, 1), 3 * torch.arange(2400.0).view(600, 4).sin().round(decimals=1)], 1
     )
     with torch.inference_mode():
-        looked_up = module.first_layer(X)
+        looked_up = module.for_many_rows(slice(None)).first_layer(X)
     torch.testing.assert_close(looked_up, module.first_layer(X))
