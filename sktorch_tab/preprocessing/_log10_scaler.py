@@ -79,14 +79,15 @@ def _logarithms(column: pd.Series, floor: float) -> np.ndarray:
     values, knee = read_numbers(column, finite=False), 10 ** (floor + 1)
     logs = np.empty(len(values))
     # In blocks, so that the checks find each value still in the processor's cache.
-    for start in range(0, len(values), _BLOCK):
-        block, out = values[start : start + _BLOCK], logs[start : start + _BLOCK]
-        with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for start in range(0, len(values), _BLOCK):
+            block, out = values[start : start + _BLOCK], logs[start : start + _BLOCK]
             np.log10(block, out=out)
-        if _check_not_negative(block, column) < knee:
-            low = np.flatnonzero(block < knee)
-            out[low] = floor + block[low] / knee
-        check_finite(np.fmax.reduce(block), column.name)
+            if _check_not_negative(block, column) < knee:
+                low = np.flatnonzero(block < knee)
+                out[low] = floor + block[low] / knee
+            if np.fmax.reduce(block) == np.inf:
+                check_finite(block, column.name)
     return logs
 
 
