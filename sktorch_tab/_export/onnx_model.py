@@ -1,6 +1,7 @@
 """`to_onnx`: a fitted model as one graph, from raw input to prediction."""
 
 import json
+import math
 import os
 from typing import Any
 
@@ -14,10 +15,11 @@ from sktorch_tab._estimators.sequence import SequenceClassifier
 from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
 from sktorch_tab._export.atomic import write_atomically
 from sktorch_tab._export.graph import ML_DOMAIN, ML_OPSET, OPSET, Graph, text
-from sktorch_tab._export.onnx_modules import exported
+from sktorch_tab._export.onnx_modules import USUAL_STEPS, exported
 from sktorch_tab._export.onnx_tables import cannot_express, flat_steps, table_input
 from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.targets import LOG_LINK_LOSSES, MAX_LOG, ClassTarget, NumberTarget
+from sktorch_tab._training.inference import chunk_rows
 
 CONTRACT = {
     "number": "float64 of shape (rows,); NaN for a missing number",
@@ -53,9 +55,12 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     graph = Graph()
     X, shape, kinds = _prepared_input(graph, estimator, steps)
     network = exported(estimator.net_.module_, shape)
-    graph.nodes.append(helper.make_node("Identity", [X], [network.graph.input[0].name]))
-    graph.nodes += network.graph.node
-    outputs = graph.cast(network.graph.output[0].name, np.float64)
+    # In chunks, so that the network's memory does not grow with the request.
+    chunks = graph(
+        "SplitToSequence", X, chunk_rows(math.prod(size or USUAL_STEPS for size in shape))
+    )
+    outputs = graph("ConcatFromSequence", graph("SequenceMap", chunks, body=network.graph), axis=0)
+    outputs = graph.cast(outputs, np.float64)
     metadata = {
         "inputs": kinds,
         "input_contract": {kind: CONTRACT[kind] for kind in kinds.values()},
@@ -65,9 +70,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         metadata["classes"] = estimator.classes_.tolist()
     else:
         _numbers(graph, outputs, estimator._target)
-    constants = [*graph.constants, *network.graph.initializer]
     result = helper.make_model(
-        helper.make_graph(graph.nodes, "sktorch_tab", graph.inputs, graph.outputs, constants),
+        helper.make_graph(graph.nodes, "sktorch_tab", graph.inputs, graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(ML_DOMAIN, ML_OPSET)],
         ir_version=network.ir_version,
         producer_name="sktorch-tab",

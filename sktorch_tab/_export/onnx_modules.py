@@ -1,6 +1,9 @@
 """A trained module as an ONNX graph, through torch's exporter."""
 
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -11,13 +14,14 @@ from torch import Tensor, nn
 from sktorch_tab._export.graph import INNER, OPSET
 from sktorch_tab.nn import BiLSTM
 
+USUAL_STEPS = 200  # Stands for the length of a sequence, which the graph leaves free.
+
 
 def exported(module: torch.nn.Module, shape: tuple[int | None, ...]) -> onnx.ModelProto:
     """Return `module` for any number of rows, and any size where `shape` has None."""
-    example = torch.zeros(3, *(size or 200 for size in shape), dtype=torch.float32)
+    example = torch.zeros(3, *(size or USUAL_STEPS for size in shape), dtype=torch.float32)
     free = [0, *(axis for axis, size in enumerate(shape, 1) if size is None)]
-    # The exporter warns about its own inner workings, which a user can do nothing about.
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly():
         program: Any = torch.onnx.export(
             _exportable(module),
             (example,),
@@ -29,6 +33,19 @@ def exported(module: torch.nn.Module, shape: tuple[int | None, ...]) -> onnx.Mod
     for node in network.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths in them.
     return network
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns about its own inner workings, which a user can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 def _exportable(module: nn.Module) -> nn.Module:

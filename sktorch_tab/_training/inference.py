@@ -42,8 +42,8 @@ def by_chunks(
     """Apply `function`, which gives (values, rows), in float32 or better: (rows, values)."""
     n_rows, width = len(inputs["X"]), values_per_row(inputs)
     dtype = next(module.parameters()).dtype
-    chunk = max(1, min(CHUNK_ROWS, CHUNK_VALUES // width))
-    if n_rows * width <= SMALL_REQUEST:
+    chunk = chunk_rows(width)
+    if is_small := n_rows * width <= SMALL_REQUEST:
         module, dtype, device = module.in_float64(), torch.float64, "cpu"
     elif (
         device != "cpu"
@@ -55,7 +55,8 @@ def by_chunks(
         device = "cpu"
     outputs = []
     with torch.inference_mode():
-        module = module.for_many_rows(members) if n_rows >= MANY_ROWS else module
+        if n_rows >= MANY_ROWS and not is_small:
+            module = module.for_many_rows(members)
         for start in range(0, n_rows, chunk):
             batch = {
                 name: as_tensor(dense(data[start : start + chunk]), device)
@@ -68,6 +69,11 @@ def by_chunks(
         row = np.nonzero(~np.isfinite(result))[0][0]
         raise ValueError(f"Row {row} of X holds values so far from those of fit that it overflows.")
     return result
+
+
+def chunk_rows(width: int) -> int:
+    """Return how many rows of `width` values to predict at a time."""
+    return max(1, min(CHUNK_ROWS, CHUNK_VALUES // width))
 
 
 def held_out_outputs(module: MemberModule, held: Rows, device: str) -> np.ndarray:
