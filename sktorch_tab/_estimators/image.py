@@ -21,14 +21,13 @@ from sktorch_tab.nn._convnet import POOLINGS, n_halvings
 # For images of up to 32x32. Each doubling of the size adds a narrow layer in front.
 CHANNELS = (16, 32, 64, 64, 64)
 STEM_CHANNELS = 16
-HIDDEN = (128,)
-LEARNING_RATE = 0.0025
-WEIGHT_DECAY = 0.1
+LEARNING_RATE = 0.002
+WEIGHT_DECAY = 0.02
 DROPOUT = 0.0
 SMOOTHING = 0.05
 BATCH_SIZE = 128
 MIN_STEPS = 300
-MIN_EPOCHS = 8
+MIN_EPOCHS = 10
 RULES = [("convs.[1-9]*.weight", "muon"), ("dense.hidden.*.weight", "muon")]
 
 
@@ -51,13 +50,13 @@ class ImageClassifier(Classifier):
         Strides shrink the image, and "grid" then averages it to at most 4x4. "mean" and "max"
         keep one value a channel. None uses neither strides nor padding, and flattens.
     augment : bool, default=True
-        Whether training turns, zooms and shifts each image a little. It never mirrors one.
+        Whether training turns, zooms, skews and shifts each image a little. It mirrors none.
     image_shape : tuple of int, default=None
         The shape of one image, if `X` is flat rows.
     channels : {"auto", "first", "last"}, default="auto"
         Where an image has its channels. "auto" takes the end that has at most four.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
-        The dense layers after the pooling. "auto" is one of 128.
+        The dense layers after the pooling. "auto" is none.
     <class_weight>
     <training_parameters>
 
@@ -110,7 +109,7 @@ class ImageClassifier(Classifier):
             "kernel_size": int(self.kernel_size),
             "batch_norm": bool(self.batch_norm),
             "pooling": self.pooling,
-            "hidden_layer_sizes": layer_sizes(self.hidden_layer_sizes, HIDDEN),
+            "hidden_layer_sizes": layer_sizes(self.hidden_layer_sizes, ()),
             "augment": bool(self.augment),
         }
 

@@ -15,8 +15,8 @@ from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, 
 
 POOLINGS = ("grid", "mean", "max", None)
 GRID = 4
-# The most that augmentation turns (radians), zooms and shifts (shares of the size) an image.
-TURN, ZOOM, SHIFT = 0.15, 0.1, 0.06
+# The most that augmentation turns (radians), zooms, skews and shifts (shares of the size) an image.
+TURN, ZOOM, SKEW, SHIFT = 0.15, 0.1, 0.12, 0.06
 
 
 class ConvNet(MemberModule):
@@ -39,8 +39,9 @@ class ConvNet(MemberModule):
     hidden_layer_sizes : sequence of int, default=(128,)
     activation : str, default="silu"
     dropout : float, default=0.0
+        Acts on the hidden layers or, without any, on the pooled values.
     augment : bool, default=False
-        Whether training turns, zooms and shifts each image a little. It never mirrors one.
+        Whether training turns, zooms, skews and shifts each image a little. It mirrors none.
     center, spread : sequence of float, default=(0.0,) and (1.0,)
         Each channel is first scaled as `(pixel - center) / spread`.
     output_bias : sequence of float, default=None
@@ -127,15 +128,17 @@ class ConvNet(MemberModule):
         if self.window != [1, 1]:
             pool = functional.max_pool2d if self.pooling == "max" else functional.avg_pool2d
             x = pool(x, self.window, ceil_mode=True)
-        return self.dense(x.permute(0, 2, 3, 1).flatten(1).T[None])
+        x = x.permute(0, 2, 3, 1).flatten(1).T[None]
+        return self.dense(x if self.dense.hidden else self.dense.dropout(x))
 
     def _distorted(self, x: Tensor) -> Tensor:
         turn, zoom, right, down = self._rng.uniform(-1, 1, (4, len(x), 1, 1))
         cos, sin = (1 + ZOOM * zoom) * np.array([np.cos(TURN * turn), np.sin(TURN * turn)])
+        maps = np.array([[cos, sin], [-sin, cos], [2 * SHIFT * right, 2 * SHIFT * down]])
+        maps[:2] += self._rng.uniform(-SKEW, SKEW, maps[:2].shape)
         aspect = x.shape[2] / x.shape[3]
-        maps = np.array(
-            [[cos, sin / aspect], [-sin * aspect, cos], [2 * SHIFT * right, 2 * SHIFT * down]]
-        )
+        maps[0, 1] /= aspect
+        maps[1, 0] *= aspect
         across, along, shift = torch.from_numpy(maps).to(x, non_blocking=True).movedim(1, 2)
         # Written out, because `affine_grid` would round the coordinates under autocast.
         rows, columns = (

@@ -77,6 +77,14 @@ def test_any_size_without_a_growing_dense_layer(shape):
     assert sum(weight.numel() for weight in model.net_.module_.parameters()) < 400_000
 
 
+def test_dropout_acts_without_a_hidden_layer():
+    plain, dropped = (
+        ImageClassifier(dropout=rate, max_epochs=2, random_state=0).fit(X, y).predict_proba(X)
+        for rate in (0.0, 0.5)
+    )
+    assert np.abs(plain - dropped).max() > 1e-3
+
+
 def test_the_classic_network():
     classic = {
         "conv_channels": (32,),
