@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import EarlyStopping
+from skorch.utils import TeeGenerator
 from torch import Tensor
 
 from sktorch_tab._training.batches import Batch, Loader, Rows
@@ -77,6 +78,22 @@ class MemberNet(NeuralNet):
                 raise
         self.notify("on_train_end", X=X, y=y)
         return self
+
+    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+        """Step as skorch does, but without `zero_grad`, which goes through torch's compiler."""
+        steps = []
+
+        def closure() -> Any:
+            for group in self.optimizer_.param_groups:
+                for weight in group["params"]:
+                    weight.grad = None
+            steps.append(self.train_step_single(batch))
+            weights = TeeGenerator(self.get_all_learnable_params())
+            self.notify("on_grad_computed", named_parameters=weights, batch=batch, training=True)
+            return steps[-1]["loss"]
+
+        self.optimizer_.step(closure)
+        return steps[0]
 
     def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
         outputs = self._outputs(batch, training=True)

@@ -36,14 +36,9 @@ class AutoOptimizer(torch.optim.Optimizer):
         }
         super().__init__(params, defaults)
 
-    # The inherited forms of these two import torch's compiler, which takes longer than a small fit.
+    # The inherited form imports torch's compiler, which takes longer than a small fit.
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self.param_groups.append({**self.defaults, **param_group})
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self.param_groups:
-            for weight in group["params"]:
-                weight.grad = None
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Compute the gradients with `closure`, and step every weight that has one."""

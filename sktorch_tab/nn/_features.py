@@ -131,6 +131,8 @@ class Embeddings(nn.Module):
     columns: Tensor
     offsets: Tensor
     used: Tensor
+    feature_columns: Tensor
+    starts: Tensor
 
     def __init__(self, shapes: dict[int, tuple[int, int]], n_members: int) -> None:
         """`shapes` has each column's number of codes and its width."""
@@ -140,17 +142,22 @@ class Embeddings(nn.Module):
         widths = [width for _, width in shapes.values()]
         self.sources = [column for column, (_, width) in shapes.items() for _ in range(width)]
         self.weight = new_weights(n_levels, n_members, max(widths))
+        column, place = (torch.arange(max(widths)) < torch.tensor(widths)[:, None]).nonzero().T
         buffers = {
             "columns": torch.tensor(list(shapes)),
             "offsets": torch.tensor(offsets)[:, None],
-            "used": (torch.arange(max(widths)) < torch.tensor(widths)[:, None])
-            .flatten()
-            .nonzero()[:, 0],
+            "used": column * max(widths) + place,
+            "feature_columns": torch.tensor(self.sources),
+            "starts": (torch.tensor(offsets)[column] * max(widths) + place)[None, :, None],
         }
         for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
+        _, n_members, width = self.weight.shape
+        if n_members == 1:  # One gather in place of five steps, which a small network feels.
+            codes = codes.index_select(0, self.feature_columns)
+            return self.weight.take(self.starts.add(codes, alpha=width))
         rows = codes.index_select(0, self.columns).add_(self.offsets)
         vectors = self.weight.index_select(0, rows.view(-1)).view(
             *rows.shape, *self.weight.shape[1:]

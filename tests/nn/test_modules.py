@@ -29,6 +29,15 @@ def test_half_size_embeddings():
     assert module.dense.first.weight.shape[2] == 2 + 3 + 4
 
 
+@pytest.mark.parametrize("n_members", [1, 3])
+def test_a_code_picks_its_vector(n_members):
+    embeddings = EmbeddingMLP(0, [3, 8], 2, embedding_dim="half", n_members=n_members).embeddings
+    embeddings.weight.detach().view(-1).copy_(torch.arange(embeddings.weight.numel()))
+    codes = torch.tensor([[0, 2, 1, 2], [7, 0, 3, 3]])
+    vectors = [table[codes[column]] for column, table in embeddings.vectors().items()]
+    assert torch.equal(embeddings(codes), torch.cat(vectors, 2).permute(1, 2, 0))
+
+
 def test_the_output_is_the_mean_of_the_members_logits():
     module, X = EmbeddingMLP(2, [], 3, n_members=4, seed=0), torch.ones(5, 2)
     each = [module.member_outputs(X, members=slice(k, k + 1))[0].T for k in range(4)]
