@@ -69,6 +69,22 @@ class Graph:
         )
         return self.cast(self("Where", self("IsNaN", value), fill, scaled), np.float32)
 
+    def in_chunks(self, n_rows: int) -> onnx.GraphProto:
+        """Return the graph, run on `n_rows` at a time so that its memory stays bounded."""
+        whole = helper.make_graph(self.nodes, "chunk", self.inputs, self.outputs, self.constants)
+        body, outer = onnx.compose.add_prefix_graph(whole, f"{INNER}chunk."), Graph()
+        for value in (*body.input, *body.output):
+            value.type.tensor_type.shape.dim[0].dim_param = "chunk_rows"
+        chunks = [outer("SplitToSequence", value.name, n_rows) for value in self.inputs]
+        results = outer("SequenceMap", *chunks, n_outputs=len(self.outputs), body=body)
+        for value, parts in zip(self.outputs, np.atleast_1d(results), strict=True):
+            outer.nodes.append(
+                helper.make_node("ConcatFromSequence", [parts], [value.name], axis=0)
+            )
+        return helper.make_graph(
+            outer.nodes, "sktorch_tab", self.inputs, self.outputs, outer.constants
+        )
+
     def _constant(self, value: Any) -> str:
         name = f"{INNER}c{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))

@@ -55,12 +55,10 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     graph = Graph()
     X, shape, kinds = _prepared_input(graph, estimator, steps)
     network = exported(estimator.net_.module_, shape)
-    # In chunks, so that the network's memory does not grow with the request.
-    chunks = graph(
-        "SplitToSequence", X, chunk_rows(math.prod(size or USUAL_STEPS for size in shape))
-    )
-    outputs = graph("ConcatFromSequence", graph("SequenceMap", chunks, body=network.graph), axis=0)
-    outputs = graph.cast(outputs, np.float64)
+    graph.nodes.append(helper.make_node("Identity", [X], [network.graph.input[0].name]))
+    graph.nodes += network.graph.node
+    graph.constants += network.graph.initializer
+    outputs = graph.cast(network.graph.output[0].name, np.float64)
     metadata = {
         "inputs": kinds,
         "input_contract": {kind: CONTRACT[kind] for kind in kinds.values()},
@@ -71,7 +69,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     else:
         _numbers(graph, outputs, estimator._target)
     result = helper.make_model(
-        helper.make_graph(graph.nodes, "sktorch_tab", graph.inputs, graph.outputs, graph.constants),
+        graph.in_chunks(chunk_rows(math.prod(size or USUAL_STEPS for size in shape))),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(ML_DOMAIN, ML_OPSET)],
         ir_version=network.ir_version,
         producer_name="sktorch-tab",
