@@ -23,7 +23,6 @@ CHANNELS = (16, 32, 64, 64, 64)
 STEM_CHANNELS = 16
 LEARNING_RATE = 0.002
 WEIGHT_DECAY = 0.02
-DROPOUT = 0.0
 SMOOTHING = 0.05
 BATCH_SIZE = 128
 MIN_STEPS = 300
@@ -118,7 +117,6 @@ class ImageClassifier(Classifier):
         return Plan(
             learning_rate=LEARNING_RATE,
             weight_decay=WEIGHT_DECAY,
-            dropout=DROPOUT,
             smoothing=SMOOTHING,
             batch_size=batch_size,
             max_epochs=max(MIN_EPOCHS, math.ceil(MIN_STEPS / n_batches)),

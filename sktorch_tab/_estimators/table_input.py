@@ -127,10 +127,8 @@ class TabularEstimator(NeuralEstimator):
 
     def _module_arguments(self, rows: Rows) -> dict[str, Any]:
         width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)
-        layout, hidden = (
-            self._encoder.layout(),
-            layer_sizes(self.hidden_layer_sizes, (width, width)),
-        )
+        layout = self._encoder.layout()
+        hidden = layer_sizes(self.hidden_layer_sizes, (width, width))
         if not hidden and decided(self.dropout, 0):
             raise ValueError("dropout acts on hidden layers, but hidden_layer_sizes is empty.")
         if hidden and is_auto(self.optimizer):

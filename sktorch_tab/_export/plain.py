@@ -41,14 +41,15 @@ RECORDS: dict[str, Any] = {
 ESTIMATORS: dict[str, Any] = {
     estimator.__name__: estimator
     for estimator in (
-        *(
-            TabularClassifier,
-            TabularRegressor,
-            TabularEmbedder,
-            SequenceClassifier,
-            ImageClassifier,
-        ),
-        *(ColorNormalizer, Log10Scaler, RareLevelLumper, PandasFrame),
+        TabularClassifier,
+        TabularRegressor,
+        TabularEmbedder,
+        SequenceClassifier,
+        ImageClassifier,
+        ColorNormalizer,
+        Log10Scaler,
+        RareLevelLumper,
+        PandasFrame,
     )
 }
 # What a parameter that serves only training is stored as, unless it is a number or a word.

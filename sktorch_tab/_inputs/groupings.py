@@ -77,9 +77,8 @@ def key_pairs(
         return supervision.means(places[1:], len(known))[1][0]
 
     target = supervision.summaries[0]
-    basis = np.linalg.qr(np.column_stack([np.ones(len(target)), *(means([key]) for key in keys)]))[
-        0
-    ]
+    singles = np.column_stack([np.ones(len(target)), *(means([key]) for key in keys)])
+    basis = np.linalg.qr(singles).Q
     rest = np.array([target, *map(means, pairs)])
     rest -= rest @ basis @ basis.T
     chosen = []

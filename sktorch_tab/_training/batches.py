@@ -73,9 +73,8 @@ class Rows(Dataset):
 
     def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
         rows = self.positions[[index]]
-        return {name: dense(data[rows])[0] for name, data in self.inputs.items()}, self.targets[
-            rows[0]
-        ]
+        inputs = {name: dense(data[rows])[0] for name, data in self.inputs.items()}
+        return inputs, self.targets[rows[0]]
 
 
 class Batch(tuple):

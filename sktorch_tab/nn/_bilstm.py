@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sktorch_tab.nn._dropout import draw_seed
-from sktorch_tab.nn._layers import seeded
+from sktorch_tab.nn._layers import add_constants, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
 
 POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "last": ()}
@@ -86,12 +86,10 @@ class BiLSTM(MemberModule):
         super().__init__()
         if pooling not in POOLINGS:
             raise ValueError(f"pooling must be one of {list(POOLINGS)}. Got {pooling!r}.")
-        generator, widths = (
-            make_generator(seed),
-            [n_features * (2 if change_gains else 1), *conv_channels],
-        )
+        generator = make_generator(seed)
+        widths = [n_features * (2 if change_gains else 1), *conv_channels]
         gains = torch.tensor(change_gains).float() if change_gains else None
-        self.register_buffer("change_gains", gains, persistent=False)
+        add_constants(self, change_gains=gains)
         self.pooling, self.activation, self.augment = pooling, activation, augment
         self._rng = np.random.default_rng(draw_seed(generator))
         self.convs = nn.ModuleList(

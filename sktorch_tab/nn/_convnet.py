@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sktorch_tab.nn._dropout import draw_seed
-from sktorch_tab.nn._layers import seeded
+from sktorch_tab.nn._layers import add_constants, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
 
 POOLINGS = ("grid", "mean", "max", None)
@@ -81,10 +81,11 @@ class ConvNet(MemberModule):
         generator, (n_channels, *size) = make_generator(seed), image_shape
         self.pooling, self.activation, self.augment = pooling, activation, augment
         self._rng = np.random.default_rng(draw_seed(generator))
-        for name, values in [("center", center), ("spread", spread)]:
-            self.register_buffer(
-                name, torch.tensor(values).float()[:, None, None], persistent=False
-            )
+        add_constants(
+            self,
+            center=torch.tensor(center).float()[:, None, None],
+            spread=torch.tensor(spread).float()[:, None, None],
+        )
         widths, halvings = [n_channels, *conv_channels], n_halvings(size) if pooling else 0
         strided = {place * len(conv_channels) // halvings for place in range(halvings)}
         self.convs, self.norms = nn.ModuleList(), nn.ModuleList()

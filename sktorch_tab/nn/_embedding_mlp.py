@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps, squash
+from sktorch_tab.nn._layers import add_constants
 from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator, pick
 
 AUTO_WIDTH = 8
@@ -120,8 +121,7 @@ class EmbeddingMLP(MemberModule):
         self.gate = None
         if gate_groups:
             self.gate = nn.Parameter(torch.ones(n_members, 1, max(gate_groups) + 1).float())
-            gates = torch.tensor(gate_groups)[self.sources]
-            self.register_buffer("feature_gates", gates, persistent=False)
+            add_constants(self, feature_gates=torch.tensor(gate_groups)[self.sources])
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
         """Return the outputs of each of `members`, of shape (members, n_outputs, rows)."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sktorch_tab.nn._layers import add_constants
 from sktorch_tab.nn._members import new_weights
 
 _SQUASH_LIMIT = 3.0
@@ -45,17 +46,16 @@ class Ramps(nn.Module):
         for row, points in zip(inner, ramped.values(), strict=True):
             row[: len(points) - 2] = torch.tensor(points[1:-1])
         firsts = [0, *accumulate(len(points) - 1 for points in ramped.values())][:-1]
-        self.register_buffer("inner_knots", inner[:, :, None], persistent=False)
-        self.register_buffer("ramped", torch.tensor(list(ramped)), persistent=False)
-        self.register_buffer("firsts", torch.tensor(firsts)[:, None], persistent=False)
-        self.register_buffer("columns", columns.long(), persistent=False)
-        buffers = {
-            "starts": low,
-            "slopes": _RAMP_HEIGHT / (high - low),
-            "means": _RAMP_HEIGHT * means,
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, values.float()[:, None], persistent=False)
+        add_constants(
+            self,
+            inner_knots=inner[:, :, None],
+            ramped=torch.tensor(list(ramped)),
+            firsts=torch.tensor(firsts)[:, None],
+            columns=columns.long(),
+            starts=low.float()[:, None],
+            slopes=(_RAMP_HEIGHT / (high - low)).float()[:, None],
+            means=(_RAMP_HEIGHT * means).float()[:, None],
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         ramps = x.index_select(0, self.columns).sub_(self.starts).mul_(self.slopes)
@@ -105,14 +105,13 @@ class Indicators(nn.Module):
         super().__init__()
         sizes = [len(column) for column in shares.values()]
         self.sources = [column for column, levels in shares.items() for _ in levels]
-        buffers = {
-            "columns": torch.tensor(list(shares)),
-            "offsets": torch.tensor([0, *accumulate(sizes)][:-1])[:, None],
-            "owners": torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)),
-            "shares": torch.tensor([[s] for levels in shares.values() for s in levels]).float(),
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, values, persistent=False)
+        add_constants(
+            self,
+            columns=torch.tensor(list(shares)),
+            offsets=torch.tensor([0, *accumulate(sizes)][:-1])[:, None],
+            owners=torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)),
+            shares=torch.tensor([[s] for levels in shares.values() for s in levels]).float(),
+        )
 
     def forward(self, codes: Tensor, dtype: torch.dtype) -> Tensor:
         codes = codes.index_select(0, self.columns)
@@ -143,15 +142,14 @@ class Embeddings(nn.Module):
         self.sources = [column for column, (_, width) in shapes.items() for _ in range(width)]
         self.weight = new_weights(n_levels, n_members, max(widths))
         column, place = (torch.arange(max(widths)) < torch.tensor(widths)[:, None]).nonzero().T
-        buffers = {
-            "columns": torch.tensor(list(shapes)),
-            "offsets": torch.tensor(offsets)[:, None],
-            "used": column * max(widths) + place,
-            "feature_columns": torch.tensor(self.sources),
-            "starts": (torch.tensor(offsets)[column] * max(widths) + place)[None, :, None],
-        }
-        for name, values in buffers.items():
-            self.register_buffer(name, values, persistent=False)
+        add_constants(
+            self,
+            columns=torch.tensor(list(shapes)),
+            offsets=torch.tensor(offsets)[:, None],
+            used=column * max(widths) + place,
+            feature_columns=torch.tensor(self.sources),
+            starts=(torch.tensor(offsets)[column] * max(widths) + place)[None, :, None],
+        )
 
     def forward(self, codes: Tensor) -> Tensor:
         _, n_members, width = self.weight.shape

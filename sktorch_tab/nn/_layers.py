@@ -1,4 +1,4 @@
-"""torch's own layers, started from a private generator."""
+"""What the modules share in setting up: seeded layers and fixed tensors."""
 
 from typing import Any
 
@@ -20,3 +20,9 @@ def seeded(
     }
     module.load_state_dict(values, assign=True)
     return module
+
+
+def add_constants(module: nn.Module, **constants: torch.Tensor | None) -> None:
+    """Give `module` tensors that follow it to a device, but are not stored with its weights."""
+    for name, values in constants.items():
+        module.register_buffer(name, values, persistent=False)
