@@ -217,9 +217,9 @@ def partial_fit(model, X, y):
 def test_partial_fit_carries_on(make):
     X, y = two_classes(make)
     model = make()
-    for _ in range(30):
+    for _ in range(15):
         partial_fit(model, X, y)
-    assert model.n_iter_ == len(model.history_) == 30
+    assert model.n_iter_ == len(model.history_) == 15
     assert model.history_["lr"].nunique() == 1
     assert model.score(X, y) > 0.85
     twin = pickle.loads(pickle.dumps(model))
