@@ -1,11 +1,14 @@
-"""Small models of every kind, and their rows. Run this to store a new format's fixtures."""
+"""Small models of every kind, and their rows. Run this to store the fixtures that are missing."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from helpers import classifier, image_classifier, regressor, sequence_classifier
+from scipy import sparse
+from sklearn.model_selection import TimeSeriesSplit
 
 from sktorch_tab import TabularEmbedder, make_tabular_pipeline, save
 from sktorch_tab._export.files import FORMAT_VERSION
@@ -27,6 +30,30 @@ NUMBER = WAVE + (ROW % 6 < 2)
 LABEL = np.where(NUMBER > 0.5, "high", "low")
 SEQUENCES = [np.sin(np.arange(8 + i % 5) * (1 + i % 2))[:, None] for i in range(24)]
 IMAGES = (np.arange(24 * 64).reshape(24, 8, 8) * 7 % 251).astype(np.uint8)
+PLAIN = FRAME.drop(columns="note")
+WRITTEN = pd.DataFrame(
+    {
+        "price": [f"{1000 + 37 * i:,}.50" for i in ROW],
+        "share": [f"{i % 50},5 %" for i in ROW],
+        "born": (pd.Timestamp("1960") + pd.to_timedelta(ROW * 61, "D")).strftime("%d/%m/%y"),
+        "local": FRAME["day"].dt.tz_convert("Europe/Paris"),
+        "wait": pd.to_timedelta(ROW % 17, "min"),
+        "id": ROW,
+        "same": 1.0,
+    }
+)
+SPARSE = sparse.csr_array(np.c_[WAVE, ROW[:, None] % 40 == np.arange(40)])
+# Enough rows for the target means of narrow intervals, of hours and of pairs.
+LONG = np.arange(3000)
+CROSSED = pd.DataFrame(
+    {
+        "from": [f"f{i}" for i in LONG % 23],
+        "to": [f"t{i}" for i in LONG % 22],
+        "code": LONG * 11 % 101,
+        "at": pd.to_datetime(LONG // 20 * 3600, unit="s"),
+    }
+)
+FARE = np.sin(LONG % 23 * (LONG % 22)) + np.sin(CROSSED["code"].to_numpy() ** 2)
 SMALL = {"n_members": 2, "hidden_layer_sizes": (4,)}
 CASES = {
     "TabularClassifier": (classifier(**SMALL), FRAME, LABEL),
@@ -37,6 +64,27 @@ CASES = {
     "Pipeline": (
         make_tabular_pipeline(classifier(**SMALL), color=["color"], log10=["size"]),
         FRAME,
+        LABEL,
+    ),
+    "poisson": (regressor(**SMALL, loss="poisson"), PLAIN, np.round(2 * NUMBER + 2)),
+    "gamma": (regressor(**SMALL, loss="gamma"), PLAIN, np.exp(NUMBER)),
+    "quantile": (regressor(**SMALL, loss="quantile", quantile=0.8), PLAIN, NUMBER),
+    "several_targets": (regressor(**SMALL, loss="absolute_error"), PLAIN, np.c_[NUMBER, ROW]),
+    "multilabel": (classifier(**SMALL), PLAIN, np.c_[NUMBER > 0.5, ROW % 2, ROW % 3 == 0]),
+    "sparse": (classifier(**SMALL, class_weight="balanced"), SPARSE, LABEL),
+    "text": (regressor(**SMALL, text_features=["color"]), FRAME[["note", "color"]], NUMBER),
+    "18_levels": (classifier(**SMALL), PLAIN.assign(shop=[f"s{i % 18}" for i in ROW]), ROW % 3),
+    "time_split": (regressor(**SMALL, cv=TimeSeriesSplit(2)), PLAIN, NUMBER),
+    "written": (regressor(**SMALL), WRITTEN, NUMBER + ROW / 100),
+    "group_means": (regressor(**SMALL), CROSSED, FARE),
+    "linear": (
+        regressor(n_members=1, hidden_layer_sizes=(), numeric_encoding="standard"),
+        np.c_[WAVE, ROW],
+        NUMBER,
+    ),
+    "classic": (
+        classifier(**SMALL, optimizer=torch.optim.Adam, embedding_dim="half", precision="float64"),
+        PLAIN,
         LABEL,
     ),
 }
@@ -50,7 +98,9 @@ def answers(model, X):
 
 if __name__ == "__main__":
     folder = FIXTURES / f"v{FORMAT_VERSION}"
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, (model, X, y) in CASES.items():
+        if (folder / f"{name}.skops").exists():
+            continue
         save(model.fit(X, y), folder / f"{name}.skops")
         (folder / f"{name}.json").write_text(json.dumps(answers(model, X[:12])) + "\n")
