@@ -12,8 +12,10 @@ from sklearn import metrics
 from sklearn.utils.validation import check_is_fitted
 from skops.io.exceptions import UntrustedTypesFoundException
 
+from sktorch_tab._export.archive import check_archive
 from sktorch_tab._export.atomic import write_atomically
 from sktorch_tab._export.plain import is_ours, is_packed, pack, unpack
+from sktorch_tab._export.typed import check_type
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "sktorch_tab_format"
@@ -46,6 +48,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     check_is_fitted(model)
     try:
         content = skops.io.dumps({_VERSION_KEY: FORMAT_VERSION, "model": _packed(model)})
+        check_archive(content)
         if not is_ours(model):
             # skops writes some objects of other libraries that it cannot read back.
             skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
@@ -76,10 +79,12 @@ def load(path: str | os.PathLike[str], *, trusted: Iterable[Any] = ()) -> Any:
         raise ValueError(f"{path} is a pickle, which could run code. load opens files from save.")
     named = [item if isinstance(item, str) else _full_name(item) for item in trusted]
     try:
+        check_archive(content)
         stored = skops.io.loads(content, trusted=[*_known_names(), *named])
         version = stored[_VERSION_KEY]
+        check_type("The format version", version, int)
         if version == FORMAT_VERSION:
-            return _rebuilt(stored["model"], lambda part: unpack(part) if is_packed(part) else part)
+            return _unpacked(stored["model"])
     except UntrustedTypesFoundException as error:
         raise TypeError(f"{error} If you know them, name them in load's trusted.") from None
     except Exception as error:
@@ -98,23 +103,31 @@ def _packed(model: Any) -> Any:
             raise ValueError("A search with refit=False has no best estimator.")
         return pack(part) if is_ours(part) else part
 
-    return _rebuilt(model, replace)
+    return _rebuilt(model, replace, copy)
 
 
-def _rebuilt(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """Return a copy of nested scikit-learn objects, with `replace` applied to each part."""
+def _unpacked(stored: Any) -> Any:
+    # The objects are new, so they need no copy, which would call methods on the file's state.
+    model = _rebuilt(stored, lambda part: unpack(part) if is_packed(part) else part, lambda x: x)
+    if not hasattr(type(model), "fit"):
+        raise ValueError(f"It holds a {type(model).__name__} in place of an estimator.")
+    return model
+
+
+def _rebuilt(value: Any, replace: Callable[[Any], Any], twin_of: Callable[[Any], Any]) -> Any:
+    """Return nested scikit-learn objects as their twins, with `replace` applied to each part."""
     if (replacement := replace(value)) is not value:
         return replacement
     if type(value) in (list, tuple):
-        return type(value)(_rebuilt(item, replace) for item in value)
+        return type(value)(_rebuilt(item, replace, twin_of) for item in value)
     if type(value) is dict:
-        return {key: _rebuilt(item, replace) for key, item in value.items()}
+        return {key: _rebuilt(item, replace, twin_of) for key, item in value.items()}
     if not type(value).__module__.startswith("sklearn.") or not hasattr(value, "__dict__"):
         return value
-    twin = copy(value)
-    vars(twin).update(_rebuilt(dict(vars(value)), replace))
+    twin = twin_of(value)
+    vars(twin).update({k: _rebuilt(item, replace, twin_of) for k, item in vars(value).items()})
     if not isinstance(vars(twin).get("cv"), str | int | None):
-        twin.cv = None
+        vars(twin)["cv"] = None
     return twin
 
 
