@@ -17,6 +17,7 @@ from sktorch_tab._training.batches import Rows
 from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import ConvNet
 from sktorch_tab.nn._convnet import POOLINGS, n_halvings
+from sktorch_tab.nn._layers import INPUT_LIMIT
 
 # For images of up to 32x32. Each doubling of the size adds a narrow layer in front.
 CHANNELS = (16, 32, 64, 64, 64)
@@ -27,6 +28,8 @@ SMOOTHING = 0.05
 BATCH_SIZE = 128
 MIN_STEPS = 300
 MIN_EPOCHS = 10
+# Most images span few spreads, and the nearer a hot pixel is kept to them, the less it misleads.
+MIN_INPUT_LIMIT = 4.0
 RULES = [("convs.[1-9]*.weight", "muon"), ("dense.hidden.*.weight", "muon")]
 
 
@@ -110,6 +113,7 @@ class ImageClassifier(Classifier):
             "pooling": self.pooling,
             "hidden_layer_sizes": layer_sizes(self.hidden_layer_sizes, ()),
             "augment": bool(self.augment),
+            "input_limit": min(max(2 * self._encoder.scaled_peak, MIN_INPUT_LIMIT), INPUT_LIMIT),
         }
 
     def _default_plan(self, n_rows: int) -> Plan:

@@ -16,6 +16,7 @@ from sktorch_tab._training.batches import Rows
 from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import BiLSTM
 from sktorch_tab.nn._bilstm import POOLINGS
+from sktorch_tab.nn._layers import INPUT_LIMIT
 
 CHANNELS = (32, 32, 32, 32)
 # Convolutions halve a typical sequence until it has no more steps than this.
@@ -117,6 +118,7 @@ class SequenceClassifier(Classifier):
             "pooling": self.pooling,
             "hidden_layer_sizes": layer_sizes(self.hidden_layer_sizes, ()),
             "augment": bool(self.augment),
+            "input_limit": INPUT_LIMIT,
         }
 
     def _default_plan(self, n_rows: int) -> Plan:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_array
 
 from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._inputs.winsorizing import winsorized
 
 MAX_PIXELS = 1024 * 1024
 # An axis of up to this length can be taken for the channels.
@@ -16,6 +17,10 @@ MAX_GUESSED_CHANNELS = 4
 # Pixels this many times brighter or dimmer than any image in training are on another scale.
 SCALE_FACTOR = 8
 _SAMPLE_VALUES = 2**22
+# An image's peak overlooks its brightest pixel, and one more for each so many, as possibly hot.
+_PIXELS_PER_HOT = 1024
+# In a smaller image, every pixel counts.
+_MIN_PIXELS_FOR_HOT = 9
 
 
 def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.ndarray:
@@ -74,18 +79,31 @@ class ImageEncoder:
 
     @classmethod
     def learn(cls, images: np.ndarray, weights: np.ndarray | None) -> Self:
-        """Find each channel's mean and deviation, from an even sample of the images."""
+        """Find each channel's mean and deviation in an even sample, with far values pulled in."""
         step = 1 + images.size // _SAMPLE_VALUES
-        some, weights = (
-            images[::step].astype(np.float64),
-            None if weights is None else weights[::step],
-        )
-        center = np.average(some.mean((2, 3)), 0, weights)
-        spread = np.average(((some - center[:, None, None]) ** 2).mean((2, 3)), 0, weights) ** 0.5
-        peaks = _peaks(images)
+        some = images[::step]
+        lengths = np.full(len(some), math.prod(images.shape[2:]))
+        weights = None if weights is None else np.repeat(weights[::step], lengths)
+        channels = some.swapaxes(0, 1).reshape(images.shape[1], -1)
+        usual = np.array([winsorized(x.astype(np.float64), weights, lengths) for x in channels])
+        center = np.average(usual, 1, weights)
+        spread = np.average((usual - center[:, None]) ** 2, 1, weights) ** 0.5
+        # A constant channel has no deviation, so the size of the pixels stands in.
+        largest = np.abs(usual).max(1)
+        spread = np.where(spread > 1e-6 * largest, spread, largest.max() or 1)
+        blank = cls(images.shape[1:], center.tolist(), spread.tolist(), 0.0, 0.0)
+        return blank.widened(images)
+
+    @property
+    def scaled_peak(self) -> float:
+        """How many spreads the brightest pixels lie from the centre, at most."""
+        return float(np.max(np.abs(self.brightest - np.abs(self.center)) / self.spread))
+
+    def widened(self, images: np.ndarray) -> Self:
+        """Return a copy that accepts the brightness of `images` too. Centres and spreads stay."""
+        peaks = np.r_[self.dimmest, self.brightest, _peaks(images)]
         dimmest = float(peaks[peaks > 0].min(initial=peaks.max()))
-        spread = np.where(spread > 1e-6 * peaks.max(), spread, peaks.max() or 1)
-        return cls(images.shape[1:], center.tolist(), spread.tolist(), dimmest, float(peaks.max()))
+        return replace(self, dimmest=dimmest, brightest=float(peaks.max()))
 
     def encode(self, images: np.ndarray) -> Inputs:
         """Return `images`, unless they are unlike those of training in shape or in scale."""
@@ -99,7 +117,7 @@ class ImageEncoder:
             peak <= 1 < self.brightest / SCALE_FACTOR and peak < self.dimmest
         )
         if peak > SCALE_FACTOR * self.brightest > 0 or (
-            peak and too_dim and images.dtype.kind == "f"
+            peak and too_dim and not _were_bytes(images, peak)
         ):
             raise ValueError(
                 f"The pixels of X reach {peak:g}, but those in fit reached {self.brightest:g}. "
@@ -109,5 +127,22 @@ class ImageEncoder:
 
 
 def _peaks(images: np.ndarray) -> np.ndarray:
-    highest, lowest = images.max((1, 2, 3)), images.min((1, 2, 3))
-    return np.maximum(highest.astype(np.float64), -lowest.astype(np.float64))
+    """Return how far each image's pixels reach from zero, but for a few that may be hot."""
+    n_pixels = math.prod(images.shape[2:])
+    rank = -1 if n_pixels < _MIN_PIXELS_FOR_HOT else -2 - n_pixels // _PIXELS_PER_HOT
+    step = max(1, _SAMPLE_VALUES // images[0].size)
+    peaks = np.empty(len(images))
+    for start in range(0, len(images), step):
+        sizes = np.abs(images[start : start + step]).max(1).reshape(-1, n_pixels)
+        # NumPy partitions floats several times as fast as bytes.
+        sizes = sizes.astype(np.promote_types(sizes.dtype, np.float32), copy=False)
+        peaks[start : start + step] = np.partition(sizes, rank)[:, rank]
+    return peaks
+
+
+def _were_bytes(images: np.ndarray, peak: float) -> bool:
+    """Return whether `images` are uint8, which may be dark, or would be but for hot pixels."""
+    if images.dtype == np.uint8:
+        return True
+    has_hot = images.min() < 0 or images.max() > 255
+    return bool(has_hot and peak <= 255 and not (images % 1).any())

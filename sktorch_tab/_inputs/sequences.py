@@ -1,6 +1,6 @@
 """Sequences of any lengths as the scaled steps that `BiLSTM` takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,8 @@ import pandas as pd
 from sklearn.utils.validation import check_array
 
 from sktorch_tab._inputs.rows import Inputs, Ragged
-from sktorch_tab._inputs.scales import Scale
+from sktorch_tab._inputs.scales import MAX_SCALED, Scale
+from sktorch_tab._inputs.winsorizing import winsorized
 
 MAX_STEPS = 100_000
 # Beyond its training range by this many deviations, a feature counts as no more extreme.
@@ -53,16 +54,19 @@ class SequenceEncoder:
 
     @classmethod
     def learn(cls, sequences: Ragged, weights: np.ndarray | None, dtype: str) -> Self:
-        """Find the mean and the deviation of each feature over all steps."""
+        """Find the mean and the deviation of each feature, with its far values pulled in."""
         step_weights = None if weights is None else np.repeat(weights, sequences.lengths)
         scales = []
         for values in sequences.packed().values.T:
-            values = values.astype(np.float64)
-            if scale := Scale.learn(values, step_weights, "standard", 0):
-                low, high = scale.apply(np.array([np.nanmin(values), np.nanmax(values)])).tolist()
-                scale.low, scale.high = low - _MARGIN, high + _MARGIN
-            scales.append(scale)
+            usual = winsorized(values.astype(np.float64), step_weights, sequences.lengths)
+            scale = Scale.learn(usual, step_weights, "standard", 0)
+            scales.append(scale and _covering(replace(scale, low=0.0, high=0.0), values))
         return cls(scales, dtype, float(np.median(sequences.lengths)))
+
+    def widened(self, sequences: Ragged) -> Self:
+        """Return a copy whose range covers `sequences` too. Centres and spreads stay."""
+        features = zip(self.scales, sequences.packed().values.T, strict=True)
+        return replace(self, scales=[scale and _covering(scale, x) for scale, x in features])
 
     def encode(self, sequences: Ragged) -> Inputs:
         """Return the sequences scaled, with their gaps kept."""
@@ -77,10 +81,25 @@ class SequenceEncoder:
 
 def change_gains(scaled: Ragged) -> list[float]:
     """Return for each feature the factor that brings its changes from step to step near one."""
+    scaled = scaled.packed()
     changes = np.diff(scaled.values, axis=0, prepend=np.nan)
     changes[scaled.starts] = np.nan
-    mean_square = np.nansum(changes**2, 0) / np.maximum(np.isfinite(changes).sum(0), 1)
+    usual = np.stack([winsorized(x.astype(np.float64), None, scaled.lengths) for x in changes.T], 1)
+    mean_square = np.nansum(usual**2, 0) / np.maximum(np.isfinite(usual).sum(0), 1)
     return (np.maximum(mean_square, _MAX_GAIN**-2) ** -0.5).tolist()
+
+
+def _covering(scale: Scale, values: np.ndarray) -> Scale:
+    """Return `scale` with a range that holds `values` and a margin."""
+    if np.isnan(values).all():
+        return scale
+    ends = float(np.nanmin(values)), float(np.nanmax(values))
+    low, high = ((end - scale.center) / scale.spread for end in ends)
+    return replace(
+        scale,
+        low=max(min(scale.low, low - _MARGIN), -MAX_SCALED),
+        high=min(max(scale.high, high + _MARGIN), MAX_SCALED),
+    )
 
 
 def _from_list(items: list[Any]) -> Ragged:

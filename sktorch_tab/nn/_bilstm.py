@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sktorch_tab.nn._dropout import draw_seed
-from sktorch_tab.nn._layers import add_constants, seeded
+from sktorch_tab.nn._layers import add_constants, bend, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
 
 POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "last": ()}
@@ -53,6 +53,8 @@ class BiLSTM(MemberModule):
         Applies after each LSTM layer and each dense one.
     augment : bool, default=False
         Whether training stretches, shifts and rescales each sequence a little.
+    input_limit : float, default=None
+        If given, the features and their changes are bent smoothly to within this far of zero.
     output_bias : sequence of float, default=None
     seed : int, default=None
         Fixes the weights, dropout and augmentation. None uses torch's global generator.
@@ -80,6 +82,7 @@ class BiLSTM(MemberModule):
         activation: str = "silu",
         dropout: float = 0.0,
         augment: bool = False,
+        input_limit: float | None = None,
         output_bias: Sequence[float] | None = None,
         seed: int | None = None,
     ) -> None:
@@ -91,6 +94,7 @@ class BiLSTM(MemberModule):
         gains = torch.tensor(change_gains).float() if change_gains else None
         add_constants(self, change_gains=gains)
         self.pooling, self.activation, self.augment = pooling, activation, augment
+        self.input_limit = input_limit
         self._rng = np.random.default_rng(draw_seed(generator))
         self.convs = nn.ModuleList(
             _MaskedConv(*pair, 2 if depth < n_halvings else 1, generator)
@@ -117,11 +121,12 @@ class BiLSTM(MemberModule):
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return logits of shape (1, n_outputs, rows)."""
-        x, lengths = self._filled(X)
+        x, lengths = self._filled(bend(X, self.input_limit))
         if self.training and self.augment:
             x, lengths = self._distorted(x, lengths)
         if self.change_gains is not None:
-            x = torch.cat([x, self.change_gains * (x - torch.cat([x[:, :1], x], 1)[:, :-1])], 2)
+            changes = self.change_gains * (x - torch.cat([x[:, :1], x], 1)[:, :-1])
+            x = torch.cat([x, bend(changes, self.input_limit)], 2)
         for conv in self.convs:
             x, lengths = conv(x, lengths)
             x = ACTIVATIONS[self.activation](x)

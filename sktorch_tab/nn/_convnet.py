@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sktorch_tab.nn._dropout import draw_seed
-from sktorch_tab.nn._layers import add_constants, seeded
+from sktorch_tab.nn._layers import add_constants, bend, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
 
 POOLINGS = ("grid", "mean", "max", None)
 GRID = 4
+_NORM_MOMENTUM = 0.1
 # The most that augmentation turns (radians), zooms, skews and shifts (shares of the size) an image.
 TURN, ZOOM, SKEW, SHIFT = 0.15, 0.1, 0.12, 0.06
 
@@ -44,6 +46,8 @@ class ConvNet(MemberModule):
         Whether training turns, zooms, skews and shifts each image a little. It mirrors none.
     center, spread : sequence of float, default=(0.0,) and (1.0,)
         Each channel is first scaled as `(pixel - center) / spread`.
+    input_limit : float, default=None
+        If given, the scaled pixels are bent smoothly to within this far of zero.
     output_bias : sequence of float, default=None
     seed : int, default=None
         Fixes the weights, dropout and augmentation. None uses torch's global generator.
@@ -72,6 +76,7 @@ class ConvNet(MemberModule):
         augment: bool = False,
         center: Sequence[float] = (0.0,),
         spread: Sequence[float] = (1.0,),
+        input_limit: float | None = None,
         output_bias: Sequence[float] | None = None,
         seed: int | None = None,
     ) -> None:
@@ -80,6 +85,7 @@ class ConvNet(MemberModule):
             raise ValueError(f"pooling must be one of {list(POOLINGS)}. Got {pooling!r}.")
         generator, (n_channels, *size) = make_generator(seed), image_shape
         self.pooling, self.activation, self.augment = pooling, activation, augment
+        self.input_limit = input_limit
         self._rng = np.random.default_rng(draw_seed(generator))
         add_constants(
             self,
@@ -103,7 +109,7 @@ class ConvNet(MemberModule):
                 )
             shape = n_in, n_out, kernel_size, strides, padding
             self.convs.append(seeded(nn.Conv2d, *shape, bias=not batch_norm, generator=generator))
-            self.norms.append(nn.BatchNorm2d(n_out) if batch_norm else nn.Identity())
+            self.norms.append(_BatchNorm(n_out) if batch_norm else nn.Identity())
         self.window = [
             math.ceil(side / GRID) if pooling == "grid" else side if pooling else 1 for side in size
         ]
@@ -120,7 +126,7 @@ class ConvNet(MemberModule):
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return logits of shape (1, n_outputs, rows)."""
-        x = (X - self.center) / self.spread
+        x = bend((X - self.center) / self.spread, self.input_limit)
         if self.training and self.augment:
             x = self._distorted(x)
         x = x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # Channels last is faster.
@@ -148,6 +154,27 @@ class ConvNet(MemberModule):
         )
         grid = (across * columns + (along * rows[:, None] + shift)).movedim(1, 3)
         return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+
+
+class _BatchNorm(nn.BatchNorm2d):
+    """Batch normalisation whose statistics start as plain means, so that short runs can use them.
+
+    Maps (rows, channels, height, width) to the same.
+    """
+
+    # Counted here, because reading torch's own count would stall a GPU.
+    _n_batches: float = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            self._n_batches += 1
+            self.momentum = max(_NORM_MOMENTUM, 1 / self._n_batches)
+        return super().forward(x)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        # Loaded statistics are past their start, and the next batch must not replace them.
+        self._n_batches = math.inf
+        super()._load_from_state_dict(*args, **kwargs)
 
 
 def n_halvings(size: Sequence[int]) -> int:

@@ -1,9 +1,15 @@
-"""What the modules share in setting up: seeded layers and fixed tensors."""
+"""What the modules share: seeded layers, fixed tensors and the bend of far inputs."""
 
 from typing import Any
 
 import torch
 from torch import nn
+
+# The widest `input_limit` that the estimators give their modules, in spreads.
+INPUT_LIMIT = 12.0
+# Beyond this many spreads, a value grows like its logarithm.
+_KNEE = 3.0
+_LARGEST = 1e15
 
 
 def seeded(
@@ -20,6 +26,15 @@ def seeded(
     }
     module.load_state_dict(values, assign=True)
     return module
+
+
+def bend(x: torch.Tensor, limit: float | None) -> torch.Tensor:
+    """Bend `x` smoothly into a range of `limit` either way, unless that is None."""
+    if limit is None:
+        return x
+    # A logarithm comes first, so that tall spikes of different heights stay apart.
+    shares = _KNEE / limit * (x.clamp(-_LARGEST, _LARGEST) / _KNEE).asinh()
+    return limit * shares * (1 + shares.square()).rsqrt()
 
 
 def add_constants(module: nn.Module, **constants: torch.Tensor | None) -> None:

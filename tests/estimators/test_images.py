@@ -69,12 +69,67 @@ def test_pixels_on_another_scale(model):
     assert model.predict_proba(np.r_[X[:1] * 0, X[:1] // 200]).shape == (2, 2)
 
 
+def with_hot_pixel(images, value):
+    images = images.astype(np.result_type(images, np.array(value)))
+    images[0, 4, 5] = value
+    return images
+
+
+@pytest.mark.parametrize("value", [65535, -9999, 1e30])
+def test_a_hot_pixel_in_fit(model, value):
+    hot = image_classifier(max_epochs=20).fit(with_hot_pixel(X, value), y)
+    assert_allclose(hot.predict_proba(X), model.predict_proba(X), atol=0.1)
+    for factor in (255.0, 1 / 255):
+        with pytest.raises(ValueError, match="same scale"):
+            hot.predict(X * factor)
+
+
+@pytest.mark.parametrize("value", [65535, -9999, 1e30])
+def test_a_hot_pixel_in_a_single_new_image(model, value):
+    assert [model.predict(with_hot_pixel(x[None], value))[0] for x in X[:6]] == y[:6].tolist()
+    for dark in (X[:1] * 0, X[:1] // 200):
+        assert model.predict_proba(with_hot_pixel(dark, value)).shape == (1, 2)
+    with pytest.raises(ValueError, match="same scale"):
+        model.predict(with_hot_pixel(X[:1] / 255, value))
+
+
+def test_a_few_percent_of_sentinels():
+    bad = np.where(np.random.default_rng(1).random(X.shape) < 0.03, -9999.0, X)
+    model = ImageClassifier(max_epochs=20, random_state=0).fit(bad, y)
+    assert model.score(X, y) == model.score(bad, y) == 1
+
+
+def test_the_brightness_of_small_spots_is_signal():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    sky = rng.normal(0, 0.01, (300, 16, 16))
+    for image, label, (top, left) in zip(sky, labels, rng.integers(2, 13, (300, 2)), strict=True):
+        image[top : top + 2, left : left + 2] += 1 + label
+    sky[0, 0, 0] = 65535
+    model = ImageClassifier(random_state=0).fit(sky[:200], labels[:200])
+    assert model.score(sky[200:], labels[200:]) > 0.9
+
+
+@pytest.mark.parametrize("factor", [20.0, 0.05])
+def test_a_widened_range(model, factor):
+    images = np.moveaxis(X, 3, 1) * factor
+    wide = model._encoder.widened(images)
+    assert wide.encode(images)["X"] is images
+    assert (wide.center, wide.spread) == (model._encoder.center, model._encoder.spread)
+    with pytest.raises(ValueError, match="same scale"):
+        model._encoder.encode(images)
+
+
 @pytest.mark.parametrize("shape", [(8, 8), (9, 31), (8, 224), (224, 224)])
 def test_any_size_without_a_growing_dense_layer(shape):
     images, labels = halves(shape, 16)
     model = ImageClassifier(max_epochs=15, random_state=0).fit(images, labels)
     assert model.score(images, labels) == 1
     assert sum(weight.numel() for weight in model.net_.module_.parameters()) < 400_000
+
+
+def test_a_short_run_has_usable_batch_statistics():
+    model = ImageClassifier(max_epochs=5, random_state=0).fit(X, y)
+    assert model.predict_proba(X)[np.arange(len(y)), y].min() > 0.9
 
 
 def test_dropout_acts_without_a_hidden_layer():

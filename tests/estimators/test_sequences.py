@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, cross_val_score
 
 from sktorch_tab import SequenceClassifier
+from sktorch_tab._inputs.sequences import read_sequences
 
 
 def waves(n_rows=60, longest=90, seed=0):
@@ -77,6 +78,50 @@ def test_features_are_scaled_from_the_training_data():
     assert_array_equal(
         model.predict_proba([x * [1, 5] for x in shifted]), model.predict_proba(shifted)
     )
+
+
+def spoilt(sequences, share, sentinel):
+    rng = np.random.default_rng(1)
+    return [np.where(rng.random(x.shape) < share, sentinel, x) for x in sequences]
+
+
+@pytest.mark.parametrize(("share", "sentinel"), [(0.001, 9999), (0.001, 1e36), (0.03, -999)])
+def test_sentinels_in_fit_and_afterwards(share, sentinel):
+    model = SequenceClassifier(max_epochs=25, random_state=0).fit(spoilt(X, share, sentinel), y)
+    new, labels = waves(seed=1)
+    assert model.score(new, labels) > 0.95
+    assert model.score(spoilt(new, share, sentinel), labels) > 0.95
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_height_of_rare_spikes_is_signal(noise):
+    rng, labels = np.random.default_rng(0), np.arange(160) % 2
+    spikes = noise * rng.normal(size=(160, 60))
+    spikes[np.arange(160), rng.integers(5, 55, 160)] = np.where(labels, 3, 1)
+    spikes[0, 0] = -9999
+    model = SequenceClassifier(max_epochs=25, random_state=0).fit(spikes[:100], labels[:100])
+    assert model.score(spikes[100:], labels[100:]) > 0.95
+
+
+def test_a_sentinel_leaves_the_gain_of_changes():
+    clean, bad = (
+        sequence_classifier(max_epochs=1).fit(rows, y).net_.module_.change_gains[0].item()
+        for rows in (X, spoilt(X, 0.001, -999))
+    )
+    assert bad == pytest.approx(clean, rel=0.2)
+
+
+def test_a_widened_range(model):
+    def encoded(encoder, rows):
+        return encoder.encode(read_sequences(rows))["X"].values
+
+    far = [100 * x for x in X]
+    before = encoded(model._encoder, far)
+    wide = model._encoder.widened(read_sequences(far))
+    assert_array_equal(encoded(wide, X), encoded(model._encoder, X))
+    assert np.ptp(encoded(wide, far)) == pytest.approx(100 * np.ptp(encoded(wide, X)))
+    assert_array_equal(encoded(model._encoder, far), before)
+    assert wide.widened(read_sequences([x * [np.nan, 1] for x in X])) == wide
 
 
 def test_lists_in_cross_validation():

@@ -145,7 +145,7 @@ def test_sequences_of_any_length(parameters, path):
     X, y = two_classes(sequence_classifier)
     model = sequence_classifier(**parameters).fit(np.tile(X, (1, 8, 1)), y)
     serve = served(model, path)
-    X[0, 6:], X[1, 2, 0] = np.nan, np.nan
+    X[0, 6:], X[1, 2, 0], X[2, 0, 1] = np.nan, np.nan, -999
     for rows in (X, X[2:3, :1], np.tile(X[:4], (1, 31, 1))):
         assert_allclose(serve(rows)[1], model.predict_proba(rows), atol=1e-4)
 
@@ -153,6 +153,8 @@ def test_sequences_of_any_length(parameters, path):
 def test_images(path):
     X = np.random.default_rng(0).integers(0, 256, (40, 3, 21, 30), np.uint8)
     model = image_classifier().fit(X, np.arange(40) % 3)
+    X = X.astype(np.int32)
+    X[0, 1, 2, 3], X[1, 0, 5, 5] = 65535, -9999
     assert_allclose(served(model, path)(X.astype(np.float32))[1], model.predict_proba(X), atol=1e-4)
 
 
