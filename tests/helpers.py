@@ -73,6 +73,13 @@ class Spy(Callback):
         self.runs.append(X)
 
 
+def watched(model, *data, **keywords):
+    """Return the training rows and the held-out ones, for each training in a fit."""
+    spy = Spy()
+    model.set_params(callbacks=[spy]).fit(*data, **keywords)
+    return spy.runs
+
+
 CLASSIFIERS = [classifier, sequence_classifier, image_classifier]
 every_classifier = pytest.mark.parametrize("make", CLASSIFIERS)
 every_estimator = pytest.mark.parametrize("make", [*CLASSIFIERS, regressor])

@@ -9,27 +9,31 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators.parameters import (
     check_parameters,
-    check_same_network,
+    check_unchanged,
     decided,
+    fixed_parameters,
     is_auto,
 )
 from sktorch_tab._estimators.samples import Sample, hold_out
+from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.means import Supervision
-from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._inputs.rows import Inputs, Ragged
 from sktorch_tab._training.batches import Rows, as_tensor
+from sktorch_tab._training.callbacks import has_scheduler, needing_held_out, without_held_out
 from sktorch_tab._training.devices import choose_device, has_native_bfloat16
-from sktorch_tab._training.inference import held_out_outputs, module_outputs
+from sktorch_tab._training.inference import module_outputs
+from sktorch_tab._training.refresh import BATCH_SIZE, MAX_BATCHES, Refresh
 from sktorch_tab._training.regularization import regularization_reached
 from sktorch_tab._training.trainer import (
     Plan,
     build_net,
-    has_scheduler,
     optimizer_default,
     train,
 )
@@ -65,6 +69,8 @@ class NeuralEstimator(BaseEstimator):
 
     if TYPE_CHECKING:  # Fitted, and so no parameter.
         net_: Any = field(init=False)
+        _target: Any = field(init=False)
+        _encoder: Any = field(init=False)
 
     _module_class: ClassVar[type[MemberModule]]
     __metadata_request__fit: ClassVar = dict.fromkeys(
@@ -107,11 +113,15 @@ class NeuralEstimator(BaseEstimator):
             validation = self._read_validation(X_val, y_val, sample_weight_val)
             sample = given.without_weightless()
             targets, weights = self._start_target(sample, None)
-            cv = None if validation else self._cv(sample)
-            splits, folds = hold_out(cv, given, self._target.strata(targets), self._n_members, rng)
+            sample = self._surveyed(sample, targets)
+            cv, strata = None if validation else self._cv(sample), self._target.strata(targets)
+            splits, folds = hold_out(
+                cv, given, self._units(sample, targets), strata, self._n_members, rng
+            )
             summaries = self._target.summaries(targets)
             supervision = None if folds is None else Supervision(summaries, weights, folds)
-            rows = Rows.whole(self._start_encoder(sample, weights, supervision), targets, weights)
+            inputs = self._start_encoder(sample, weights, supervision)
+            rows = Rows.whole(inputs, targets, weights, sample.copies)
 
             training, held = rows.split(splits, self._n_members) if splits else (rows, None)
             held = self._encode(validation, "y_val") if validation else held
@@ -121,10 +131,13 @@ class NeuralEstimator(BaseEstimator):
             self._keep_history(stopped=bool(plan.patience and held))
             self._intervals: Any = None
             self._importances: Any = None
+            refits = bool(splits and splits.leaves_rows_out and not is_auto(self.cv))
+            self._calibrate(rows, held, is_representative=not (refits or validation))
             self._learn_from(held, training, rng.spawn(1)[0])
-            if splits and splits.leaves_rows_out and not is_auto(self.cv):
+            if refits:
                 self._refit(rows, rng)
             self._average: Any = None
+            self._settled, self._fixed = True, fixed_parameters(self)
         return self
 
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
@@ -135,24 +148,46 @@ class NeuralEstimator(BaseEstimator):
             sample = Sample.read(self._read(X, reset=first), y, sample_weight).without_weightless()
             if first:
                 targets, weights = self._start_target(sample, classes)
+                sample = self._surveyed(sample, targets)
                 rows = Rows.whole(self._start_encoder(sample, weights, None), targets, weights)
             else:
-                rows = self._encode(sample, "y")
+                check_unchanged(self, self._fixed)
+                rows = self._resume(sample)
             plan = replace(self._plan(len(rows)), max_epochs=1, schedule="constant", warm_up=0)
             if is_auto(self.learning_rate) and is_auto(self.optimizer):
                 plan = replace(plan, learning_rate=PARTIAL_FIT_RATE * plan.learning_rate)
             if first:
                 self._start_net(rows, plan, rng)
-            else:
-                check_same_network(self, self.net_)
-                # The copies train, so that a failure leaves the model as it was.
-                self.net_ = deepcopy(self.net_)
-                self._average = deepcopy(self._average)
-            self._train(plan, rows, None, average=self._average)
+                self._settled, self._fixed = False, fixed_parameters(self)
+            plan = replace(plan, callbacks=without_held_out(plan.callbacks))
+            if self._settled and is_auto(self.batch_size):
+                plan = replace(
+                    plan, batch_size=min(plan.batch_size, max(BATCH_SIZE, len(rows) // MAX_BATCHES))
+                )
+            average = self._average or (Refresh().initialize() if self._settled else None)
+            self._train(plan, rows, None, average=average)
+            self._rebalance(rows)
             self._keep_history(stopped=False, earlier=getattr(self, "history_", None))
             # What the errors showed before this pass is untrue after it.
             self._intervals = self._importances = None
         return self
+
+    def _resume(self, sample: Sample) -> Rows:
+        """Make room for a later chunk without changing the predictions, and return it encoded."""
+        # The copies train, so that a failure leaves the model as it was.
+        self.net_, self._average = deepcopy(self.net_), deepcopy(self._average)
+        self._target, factor, shift = self._target.resumed(sample.y, sample.weights)
+        if np.any(factor != 1) or np.any(shift):
+            self.net_.module_.dense.rescale(factor, shift)
+            self._average = None
+        self._widen(sample.X)
+        return self._encode(sample, "y")
+
+    def _widen(self, X: Any) -> None:
+        self._encoder = self._encoder.widened(X)
+
+    def _rebalance(self, rows: Rows) -> None:
+        """Let a chunk that was just learnt correct the level of the outputs."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return "net_" in vars(self)
@@ -171,6 +206,16 @@ class NeuralEstimator(BaseEstimator):
         """Check `X`, and return it as something with a `shape` from which rows can be taken."""
         raise NotImplementedError
 
+    def _survey(self, sample: Sample) -> tuple[Any, list[np.ndarray]]:
+        """Return what `_learn_encoder` need not read again, and what tells rows apart."""
+        X = sample.X
+        rows = np.split(X.packed().values, X.lengths.cumsum()[:-1]) if isinstance(X, Ragged) else X
+        return None, [fingerprints(rows)]
+
+    def _units(self, sample: Sample, targets: np.ndarray) -> np.ndarray | None:
+        """Return a number for each row, which those that are held out together share."""
+        return sample.copies if sample.groups is None else sample.groups
+
     def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
         """Return an object whose `encode` makes a module's inputs, and those of `sample`."""
         raise NotImplementedError
@@ -185,6 +230,7 @@ class NeuralEstimator(BaseEstimator):
 
     def _cv(self, sample: Sample) -> Any:
         wanted = self.early_stopping is True or self.scoring is not None
+        wanted = wanted or bool(needing_held_out(self.callbacks or ()))
         return None if is_auto(self.cv) and not wanted else self.cv
 
     # What a task decides.
@@ -195,8 +241,8 @@ class NeuralEstimator(BaseEstimator):
     def _row_weights(self, sample: Sample) -> np.ndarray | None:
         return sample.weights
 
-    def _calibrate(self, held: Rows, outputs: np.ndarray) -> None:
-        """Learn from the outputs for the held-out rows."""
+    def _calibrate(self, rows: Rows, held: Rows | None, is_representative: bool) -> None:
+        """Correct the outputs. `is_representative` says that `held` is a sample of `rows`."""
 
     def _predictor(self) -> Any:
         """Return a twin of this estimator for a scorer to call."""
@@ -204,8 +250,6 @@ class NeuralEstimator(BaseEstimator):
 
     def _learn_from(self, held: Rows | None, training: Rows, rng: np.random.Generator) -> None:
         """Keep what the trained net's errors show."""
-        if held:
-            self._calibrate(held, held_out_outputs(self.net_.module_, held, self.device_))
 
     # The steps of `fit`.
 
@@ -229,6 +273,11 @@ class NeuralEstimator(BaseEstimator):
                     "early_stopping=True and scoring need held-out rows, but cv is None. "
                     "Set cv, or pass X_val and y_val."
                 )
+            if self.cv is None and (needy := needing_held_out(self.callbacks or ())):
+                raise ValueError(
+                    f"{needy[0]} in callbacks watches held-out rows, but cv is None. Set cv, or "
+                    "pass X_val and y_val."
+                )
             return None
         if X is None or y is None:
             raise ValueError("X_val and y_val must be given together.")
@@ -246,6 +295,10 @@ class NeuralEstimator(BaseEstimator):
     def _start_target(self, sample: Sample, classes: Any) -> tuple[np.ndarray, np.ndarray | None]:
         self._target = self._learn_target(sample, classes)
         return self._target.encode(sample.y), self._row_weights(sample)
+
+    def _surveyed(self, sample: Sample, targets: np.ndarray) -> Sample:
+        survey, identity = self._survey(sample)
+        return replace(sample, survey=survey, copies=find_copies(identity, targets))
 
     def _start_encoder(
         self, sample: Sample, weights: np.ndarray | None, supervision: Supervision | None
@@ -268,7 +321,9 @@ class NeuralEstimator(BaseEstimator):
                 smoothing=0.0,
                 adapts=[name for name in plan.adapts if name == "dropout"],
             )
-        fast = plan.precision if has_native_bfloat16(self.device_) else "float32"
+        # L-BFGS takes differences of gradients, which bfloat16 leaves to rounding.
+        is_fast = has_native_bfloat16(self.device_) and self.optimizer is not torch.optim.LBFGS
+        fast = plan.precision if is_fast else "float32"
         return replace(
             plan,
             learning_rate=float(decided(self.learning_rate, plan.learning_rate)),
@@ -315,6 +370,10 @@ class NeuralEstimator(BaseEstimator):
             {k: as_tensor(v, "cpu") for k, v in weights.items()}
         )
         self._average = None
+        self.__dict__.setdefault("_fixed", fixed_parameters(self))
+        self.__dict__.setdefault(
+            "_settled", self.history_["lr"].nunique() > 1 or "valid_loss" in self.history_
+        )
 
     def _train(self, plan: Plan, rows: Rows, held: Rows | None, **options: Any) -> None:
         self._average = train(self.net_, plan, rows, held, **options)
@@ -340,7 +399,12 @@ class NeuralEstimator(BaseEstimator):
     def _keep_history(self, stopped: bool, earlier: pd.DataFrame | None = None) -> None:
         history = pd.DataFrame(self.net_.history[-1:] if earlier is not None else self.net_.history)
         monitor = "valid_loss_best" if self.scoring is None else "valid_score_best"
-        best = np.flatnonzero(history[monitor])[-1] if stopped else None
+        best = np.flatnonzero(history[monitor].fillna(False))[-1] if stopped else None
+        best = (
+            self.net_.carried.pop("kept_epoch", 0) - 1
+            if "kept_epoch" in self.net_.carried
+            else best
+        )
         history = history.loc[:, ~history.columns.str.fullmatch("batches|.*_best|.*_batch_count")]
         self.history_ = pd.concat([earlier, history], ignore_index=True)
         self.n_iter_ = len(self.history_)
@@ -352,9 +416,12 @@ class NeuralEstimator(BaseEstimator):
         plan = self._plan(len(rows))
         # A falling rate covers less ground in as many epochs, so it gets those of the patience too.
         n_epochs = self.n_iter_ if plan.schedule == "cosine" else self.best_epoch_
-        plan = replace(plan, max_epochs=n_epochs, adapts=(), **regularization_reached(self.net_))
+        callbacks = without_held_out(plan.callbacks, self.history_["lr"].tolist())
+        plan = replace(plan, max_epochs=n_epochs, adapts=(), callbacks=callbacks)
+        plan = replace(plan, **regularization_reached(self.net_))
         self._start_net(rows, plan, rng)
         self._train(plan, rows, None)
+        self._calibrate(rows, None, is_representative=False)
 
     def _inputs(self, X: Any) -> Inputs:
         check_is_fitted(self)
@@ -365,7 +432,15 @@ class NeuralEstimator(BaseEstimator):
         return module_outputs(self.net_.module_, inputs, self.device_)
 
     def _fitted_state(self) -> dict[str, Any]:
-        own = ("_target", "_encoder", "_average", "_intervals", "_importances")
+        own = (
+            "_target",
+            "_encoder",
+            "_average",
+            "_intervals",
+            "_importances",
+            "_settled",
+            "_fixed",
+        )
         return {
             name: value for name, value in vars(self).items() if name.endswith("_") or name in own
         }
@@ -379,7 +454,9 @@ class NeuralEstimator(BaseEstimator):
     def _undone_on_failure(self) -> Iterator[None]:
         state = self._fitted_state()
         try:
-            yield
+            # The caller's no_grad or inference_mode is not meant for the training.
+            with torch.inference_mode(False), torch.enable_grad():
+                yield
         except BaseException:
             self._set_fitted_state(state)
             raise

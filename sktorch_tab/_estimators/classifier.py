@@ -13,7 +13,8 @@ from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.samples import Sample
 from sktorch_tab._inputs.targets import ClassTarget, read_weights
 from sktorch_tab._training.batches import Rows
-from sktorch_tab._training.losses import best_temperature
+from sktorch_tab._training.calibration import balancing_logits, best_temperature, disagreement
+from sktorch_tab._training.inference import held_out_outputs, module_outputs
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -83,8 +84,16 @@ class Classifier(ClassifierMixin, NeuralEstimator):
         checked = np.maximum(checked, 1e-12 * checked.max())
         return checked if sample.weights is None else checked * sample.weights
 
-    def _calibrate(self, held: Rows, outputs: np.ndarray) -> None:
-        self._target.temperature = best_temperature(self.net_.criterion_, outputs, *held.in_use())
+    def _calibrate(self, rows: Rows, held: Rows | None, is_representative: bool) -> None:
+        target, module = self._target, self.net_.module_
+        target.shift = 0.0
+        if held:
+            logits = held_out_outputs(module, held, self.device_)
+            target.temperature = best_temperature(self.net_.criterion_, logits, held)
+            target.temperature /= disagreement(module, rows, self.device_).mean()
+            target.shift = balancing_logits(
+                target, module_outputs(module, rows.inputs, self.device_), rows
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -101,6 +101,10 @@ class ImageClassifier(Classifier):
     def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
         return ImageEncoder.learn(sample.X, sample.weights), {"X": sample.X}
 
+    def _widen(self, X: Any) -> None:
+        self._encoder.encode(X)  # Pixels on quite another scale are still a mistake.
+        super()._widen(X)
+
     def _module_arguments(self, rows: Rows) -> dict[str, Any]:
         stem = (STEM_CHANNELS,) * (n_halvings(self._encoder.shape[1:]) - 3)
         return {

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 
+from sktorch_tab._training.callbacks import is_callback
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import REGRESSION_LOSSES
-from sktorch_tab._training.trainer import is_callback
 from sktorch_tab.nn._members import ACTIVATIONS
 
 T = TypeVar("T")
@@ -92,6 +92,27 @@ ALLOWED: dict[str, list[Any]] = {
     "weight_decay": ["auto", _number("a number of at least 0", Real, lambda v: 0 <= v < math.inf)],
 }
 
+# What a parameter that serves only training is stored as, unless it is a number or a word.
+TRAINING_ONLY = {"callbacks": None, "cv": "auto", "scoring": None, "random_state": None}
+# What `partial_fit` obeys anew in each call, and what is true of each call anyway.
+_FREE = {
+    "average_weights",
+    "batch_size",
+    "callbacks",
+    "device",
+    "dropout",
+    "learning_rate",
+    "verbose",
+    "weight_decay",
+}
+_ONE_PASS = {
+    "cv": ["None"],
+    "early_stopping": ["False"],
+    "max_epochs": ["1"],
+    "schedule": ["constant", "None"],
+    "scoring": ["None"],
+}
+
 
 def check_parameters(estimator: BaseEstimator) -> None:
     """Raise for the first parameter of `estimator` that is not allowed."""
@@ -100,16 +121,34 @@ def check_parameters(estimator: BaseEstimator) -> None:
             check_value(name, value, ALLOWED[name])
 
 
-def check_same_network(estimator: BaseEstimator, net: Any) -> None:
-    """Raise if a parameter now asks for another network or optimizer than `net` has."""
-    built = net.get_params_for("module") | {"optimizer": net.optimizer}
-    for name, value in estimator.get_params(deep=False).items():
-        comparable = name in built and name not in ("dropout", "image_shape") and not is_auto(value)
-        if comparable and np.ravel(value).tolist() != np.ravel(built[name]).tolist():
+def fixed_parameters(estimator: BaseEstimator) -> dict[str, str]:
+    """Return in words the parameters that `partial_fit` cannot follow if they change."""
+    parameters = estimator.get_params(deep=False)
+    return {name: _in_words(name, parameters[name]) for name in parameters.keys() - _FREE}
+
+
+def check_unchanged(estimator: BaseEstimator, fixed: dict[str, str]) -> None:
+    """Raise if a parameter has changed to something that `partial_fit` would not obey."""
+    for name, words in sorted(fixed_parameters(estimator).items()):
+        if words != fixed.get(name, words) and words not in _ONE_PASS.get(name, ()):
             raise ValueError(
-                f"{name} is now {value!r}, but partial_fit carries on with the network so far. "
-                "Set it back, or start again with fit."
+                f"{name} is now {getattr(estimator, name)!r}, but partial_fit makes one pass with "
+                "the model so far, and cannot follow that. Set it back, or start again with fit."
             )
+
+
+def _in_words(name: str, value: Any) -> str:
+    if name in TRAINING_ONLY and not isinstance(value, str | Integral | None):
+        value = TRAINING_ONLY[name]
+    if isinstance(value, type):
+        return value.__name__ if value in vars(torch.optim).values() else "auto"
+    if isinstance(value, dict):
+        return str(sorted((str(key), float(item)) for key, item in value.items()))
+    return (
+        ", ".join(map(str, value))
+        if np.iterable(value) and not isinstance(value, str)
+        else str(value)
+    )
 
 
 def check_value(name: str, value: Any, options: list[Any]) -> None:

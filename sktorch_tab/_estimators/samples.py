@@ -20,6 +20,8 @@ class Sample:
     y: np.ndarray
     weights: np.ndarray | None
     groups: np.ndarray | None = None
+    survey: Any = None  # What the input has seen of X so far.
+    copies: np.ndarray | None = None
 
     @classmethod
     def read(cls, X: Any, y: Any, weights: Any, groups: Any = None, suffix: str = "") -> Self:
@@ -52,7 +54,12 @@ class Sample:
 
 
 def hold_out(
-    cv: Any, sample: Sample, strata: np.ndarray | None, n_members: int, rng: np.random.Generator
+    cv: Any,
+    sample: Sample,
+    units: np.ndarray | None,
+    strata: np.ndarray | None,
+    n_members: int,
+    rng: np.random.Generator,
 ) -> tuple[Splits | None, np.ndarray | None]:
     """Return the splits of the rows that count, and folds for target means where those are safe."""
     counted = sample.counted
@@ -63,6 +70,6 @@ def hold_out(
     if cv is None or is_auto(cv):
         n_folds = n_members if n_members > 1 else SINGLE_MEMBER_FOLDS
     n_rows = int(counted.sum())
-    folds = deal_folds(n_rows, min(n_folds, n_rows), strata, take(sample.groups, counted), rng)
+    folds = deal_folds(n_rows, min(n_folds, n_rows), strata, units, rng)
     splits = None if cv is None else Splits.from_folds(folds, n_members)
     return splits, folds - folds.min()

@@ -20,11 +20,12 @@ from sktorch_tab._estimators.table_reports import column_kinds, level_vectors
 from sktorch_tab._inputs.kinds import Kind
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._inputs.tables import TableEncoder
+from sktorch_tab._inputs.tables import Survey, TableEncoder
 from sktorch_tab._inputs.tokens import column_at
 from sktorch_tab._training.batches import Rows
 from sktorch_tab._training.importance import added_losses
-from sktorch_tab._training.trainer import Plan
+from sktorch_tab._training.splits import deals_own_folds
+from sktorch_tab._training.trainer import Plan, with_knots
 from sktorch_tab.nn import EmbeddingMLP
 from sktorch_tab.preprocessing._frames import read_frame
 
@@ -105,17 +106,38 @@ class TabularEstimator(NeuralEstimator):
     def _cv(self, sample: Sample) -> Any:
         return self.cv
 
-    def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
+    def _survey(self, sample: Sample) -> tuple[Any, list[np.ndarray]]:
         levels = _positions(self.categorical_features, sample.X, "categorical_features")
         texts = _positions(self.text_features, sample.X, "text_features")
         if both := sorted(set(levels) & set(texts)):
             names = [column_at(sample.X, position).name for position in both]
             raise ValueError(f"{names} are in both categorical_features and text_features.")
+        declared = dict.fromkeys(levels, Kind("levels")) | dict.fromkeys(texts, Kind("text"))
+        survey = Survey.of(sample.X, declared)
+        return survey, survey.identity()
+
+    def _units(self, sample: Sample, targets: np.ndarray) -> np.ndarray | None:
+        if sample.groups is None and deals_own_folds(self.cv):
+            sample.survey.find_entities(sample.copies, self._target.summaries(targets)[0] * 1.0)
+        if not (entities := sample.survey.entities):
+            return super()._units(sample, targets)
+        names = [column_at(sample.X, position).name for position in entities.traits[:5]]
+        warnings.warn(
+            f"Many rows share their values in {names}, as the visits of one customer do. The "
+            "model is validated on known and new ones alike, so it will be too sure of new ones. "
+            "To predict for new ones, pass groups to fit. For known ones, set "
+            "cv=KFold(8, shuffle=True).",
+            UserWarning,
+            stacklevel=2,
+        )
+        return entities.units(sample.copies)
+
+    def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
         encoder, inputs = TableEncoder.learn(
-            sample.X,
+            sample.survey,
             sample.weights,
+            sample.copies,
             supervision,
-            declared=dict.fromkeys(levels, Kind("levels")) | dict.fromkeys(texts, Kind("text")),
             encoding=self.numeric_encoding,
             # Without target means, vectors are the only way to learn about many levels.
             embed_all=supervision is None or not is_auto(self.embedding_dim),
@@ -124,6 +146,13 @@ class TabularEstimator(NeuralEstimator):
         if isinstance(self.cv, TimeSeriesSplit):
             _warn_if_unsorted(encoder, sample.X)
         return encoder, inputs
+
+    def _widen(self, X: Any) -> None:
+        super()._widen(X)
+        knots = self._encoder.layout()["knots"]
+        if knots != self.net_.module__knots:
+            with_knots(self.net_, knots)
+            self._average = None
 
     def _module_arguments(self, rows: Rows) -> dict[str, Any]:
         width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)

@@ -8,13 +8,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.intervals import ErrorModel, error_clues
-from sktorch_tab._estimators.parameters import SHARE, check_value, documented
+from sktorch_tab._estimators.parameters import SHARE, check_value, documented, is_auto
 from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._estimators.table_input import TabularEstimator
 from sktorch_tab._estimators.table_reports import linear_terms
-from sktorch_tab._inputs.targets import LOG_LINK_LOSSES
+from sktorch_tab._inputs.targets import LOG_LINK_LOSSES, MEAN_LOSSES
 from sktorch_tab._training.batches import Rows
-from sktorch_tab._training.inference import module_outputs
+from sktorch_tab._training.calibration import (
+    BALANCE_MEMORY,
+    balancing_shift,
+    best_bends,
+    best_slopes,
+    disagreement,
+)
+from sktorch_tab._training.inference import held_out_outputs, module_outputs
 
 
 @documented
@@ -124,7 +131,30 @@ default="squared_error"
         ends = np.maximum(ends, target.lowest)
         return ends[:, 0] if target.n_outputs == 1 else ends
 
-    def _calibrate(self, held: Rows, outputs: np.ndarray) -> None:
+    def _calibrate(self, rows: Rows, held: Rows | None, is_representative: bool) -> None:
+        target, module = self._target, self.net_.module_
+        outputs: Any = held and held_out_outputs(module, held, self.device_)
+        if target.loss in MEAN_LOSSES and (held or is_auto(self.optimizer)):
+            if held and is_representative and not self._is_linear:
+                target.slope = best_slopes(
+                    target, outputs, held, disagreement(module, rows, self.device_)
+                )
+                target.bends = best_bends(target, outputs, held)
+            target.shift += balancing_shift(
+                target, module_outputs(module, rows.inputs, self.device_), rows
+            )
+        if held:
+            self._learn_intervals(held, outputs)
+
+    def _rebalance(self, rows: Rows) -> None:
+        if self._target.loss in MEAN_LOSSES and is_auto(self.optimizer):
+            outputs = module_outputs(self.net_.module_, rows.inputs, self.device_)
+            gain = rows.evidence.n_rows / (rows.evidence.n_rows + BALANCE_MEMORY)
+            self._target.shift = self._target.shift + balancing_shift(
+                self._target, outputs, rows, gain
+            )
+
+    def _learn_intervals(self, held: Rows, outputs: np.ndarray) -> None:
         (targets, weights), means = held.in_use(), self._target.linked(outputs)
         inputs = {name: held.inputs[name][held.positions] for name in ("X", "codes")}
         errors = (targets - means) / self._target.noise(means)
@@ -137,6 +167,7 @@ default="squared_error"
         check_is_fitted(self)
         slopes, intercepts = linear_terms(self._encoder, self.net_.module_, self.n_features_in_)
         target = self._target
+        intercepts = intercepts + target.shift
         if target.loss in LOG_LINK_LOSSES:
             intercepts = intercepts + np.log(target.spread)
         else:

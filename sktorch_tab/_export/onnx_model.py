@@ -99,7 +99,10 @@ def _prepared_input(
 
 
 def _classes(graph: Graph, logits: str, target: ClassTarget) -> None:
-    logits, classes = graph("Div", logits, target.temperature), target.classes
+    logits, classes = (
+        graph("Add", graph("Div", logits, target.temperature), target.shift),
+        target.classes,
+    )
     if target.multilabel:
         graph.output(
             "label", graph.cast(graph("Greater", logits, 0.0), np.int64), np.int64, len(classes)
@@ -113,6 +116,14 @@ def _classes(graph: Graph, logits: str, target: ClassTarget) -> None:
 
 
 def _numbers(graph: Graph, outputs: str, target: NumberTarget) -> None:
+    outputs = graph("Mul", outputs, target.slope)
+    if target.bends is not None:
+        points, added = target.bends.swapaxes(0, 1)
+        passed = graph("Sub", graph("Unsqueeze", outputs, [2]), points[:, :-1])
+        ramps = graph("Clip", graph("Div", passed, np.diff(points)), 0.0, 1.0)
+        rise = graph("ReduceSum", graph("Mul", ramps, np.diff(added)), [2], keepdims=0)
+        outputs = graph("Add", outputs, graph("Add", rise, added[:, 0]))
+    outputs = graph("Add", outputs, target.shift)
     if target.loss in LOG_LINK_LOSSES:
         outputs = graph("Exp", graph("Clip", outputs, -MAX_LOG, MAX_LOG))
     values = graph("Add", graph("Mul", outputs, target.spread), target.center)

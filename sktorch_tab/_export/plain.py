@@ -18,7 +18,7 @@ from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.embedder import TabularEmbedder
 from sktorch_tab._estimators.image import ImageClassifier
 from sktorch_tab._estimators.intervals import ErrorModel, Term
-from sktorch_tab._estimators.parameters import ALLOWED, check_value
+from sktorch_tab._estimators.parameters import ALLOWED, TRAINING_ONLY, check_value
 from sktorch_tab._estimators.sequence import SequenceClassifier
 from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
 from sktorch_tab._export.networks import check_network
@@ -65,6 +65,8 @@ STATE: dict[type, dict[str, Any]] = {
         "_encoder": TableEncoder | SequenceEncoder | ImageEncoder,
         "_intervals": list[ErrorModel] | None,
         "_importances": np.ndarray | None,
+        "_settled": bool,
+        "_fixed": dict[str, str],
         "device_": str,
         "history_": pd.DataFrame,
         "n_iter_": int,
@@ -79,8 +81,6 @@ _NEEDED_STATE = {"_target", "_encoder", "device_", "n_features_in_"}
 MAX_DEPTH = 32
 # Columns of a sparse matrix can leave no trace in a file, so its size is no bound on them.
 MAX_FEATURES = 2**28
-# What a parameter that serves only training is stored as, unless it is a number or a word.
-_TRAINING_ONLY = {"callbacks": None, "cv": "auto", "scoring": None, "random_state": None}
 _MARK = "sktorch_tab"
 
 
@@ -197,7 +197,7 @@ def _estimator_parts(estimator: Any) -> list[Any]:
     parameters, network = estimator.get_params(deep=False), None
     state = {name: value for name, value in vars(estimator).items() if name.endswith("_")}
     if isinstance(estimator, NeuralEstimator):
-        for name, default in _TRAINING_ONLY.items():
+        for name, default in TRAINING_ONLY.items():
             if not isinstance(parameters[name], str | int | np.integer | None):
                 parameters[name] = default
         if _tagged(parameters["optimizer"])[0] != "optimizer":

@@ -1,6 +1,5 @@
 """Which groups of rows are worth a count and a target mean."""
 
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from sktorch_tab._inputs.groups import Key, cells_of
 from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.quantities import DAY
-from sktorch_tab._inputs.scales import even_points
+from sktorch_tab._inputs.scales import are_steps, even_points
 
 # With fewer levels than this, the network learns them well enough by itself.
 MIN_LEVELS = 20
@@ -19,8 +18,6 @@ MIN_ROWS_FOR_FINE_BINS = 1000
 MAX_PAIRED, MAX_PAIRS = 12, 8
 # How many standard errors a gain must have. A useless mean is one more thing to overfit.
 FINE_EVIDENCE, PAIR_EVIDENCE = 8.0, 5.0
-# The search looks at no more rows than this.
-MAX_ROWS = 250_000
 
 
 def span_keys(position: int, seconds: np.ndarray) -> list[Key]:
@@ -38,12 +35,12 @@ def span_keys(position: int, seconds: np.ndarray) -> list[Key]:
     return keys
 
 
-def fine_keys(position: int, values: np.ndarray, supervision: Supervision) -> list[Key]:
+def fine_keys(
+    position: int, values: np.ndarray, supervision: Supervision, entities: np.ndarray | None
+) -> list[Key]:
     """Return a key of narrow intervals, if the target has steps that ramps are too wide for."""
     if len(supervision.summaries) > 1 or len(values) < MIN_ROWS_FOR_FINE_BINS:
         return []
-    rows, supervision = _sampled(supervision)
-    values = values[rows]
     ordered = np.sort(values[~np.isnan(values)])
     if not len(ordered) or len(points := even_points(ordered, FINE_BINS)) < 2 * COARSE_BINS:
         return []
@@ -55,7 +52,14 @@ def fine_keys(position: int, values: np.ndarray, supervision: Supervision) -> li
     basis = np.c_[np.ones(key.size), np.arange(key.size) == 0, ramps]
     counts, sums = (np.bincount(cells, weights, key.size) for weights in (None, target))
     rest = target - (basis @ np.linalg.lstsq(basis.T * counts @ basis, basis.T @ sums)[0])[cells]
-    products = rest * replace(supervision, summaries=[rest]).means(cells, key.size)[1][0]
+    # A mean must hold for rows that it has not seen: another entity's or, unless the values are
+    # steps that new rows will take again, another value's.
+    units = np.arange(len(values)) if entities is None else entities
+    if not are_steps(ordered):
+        units = pd.factorize(values, use_na_sentinel=False)[0]
+    folds = supervision.folds[np.unique(units, return_index=True)[1]][units]
+    guesses = Supervision([rest], supervision.weights, folds).means(cells, key.size)[1][0]
+    products = np.bincount(units, rest * guesses)
     return [key] if products.sum() > FINE_EVIDENCE * np.linalg.norm(products) else []
 
 
@@ -69,8 +73,6 @@ def key_pairs(
     ]
     if not pairs or len(supervision.summaries) > 1:
         return []
-    rows, supervision = _sampled(supervision)
-    read = {key.column: read[key.column][rows] for key in keys}
 
     def means(keys: list[Key]) -> np.ndarray:
         places, known = pd.factorize(np.r_[0, cells_of(keys, read)])
@@ -91,9 +93,3 @@ def key_pairs(
         unit = rest[best + 1] / norms[best + 1]
         rest -= np.outer(rest @ unit, unit)
     return chosen
-
-
-def _sampled(supervision: Supervision) -> tuple[slice, Supervision]:
-    rows = slice(None, None, 1 + len(supervision.folds) // MAX_ROWS)
-    weights = None if supervision.weights is None else supervision.weights[rows]
-    return rows, Supervision([supervision.summaries[0][rows]], weights, supervision.folds[rows])

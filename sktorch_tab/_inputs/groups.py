@@ -1,7 +1,7 @@
 """Counts and target means of the groups of rows that share a level, an interval, or two."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ from sktorch_tab._inputs.means import Supervision
 from sktorch_tab._inputs.scales import Scale
 
 MAX_BINS = 16
+# In standard errors. The means of a useless column differ only by fold, and so betray the folds.
+MEAN_EVIDENCE = 2.0
 # In spreads. A level's mean differs a little between folds, and a narrower ramp would learn that.
 MIN_RAMP_WIDTH = 0.2
 
@@ -54,6 +56,7 @@ class Groups:
         keys: list[Key],
         read: dict[int, np.ndarray],
         supervision: Supervision | None,
+        distinct: Any,
         n_bins: int,
     ) -> tuple[Self, list[np.ndarray]]:
         """Return the groups, and the training rows' numbers, in which no row sees its target."""
@@ -63,7 +66,7 @@ class Groups:
         series, tables, names = [], [], []
         if len(keys) == 1 and keys[0].edges is None:
             encoder = CountEncoder(cols=[0], handle_unknown=0)
-            encoder.fit(pd.DataFrame(places))
+            encoder.fit(pd.DataFrame(places[distinct]))
             counts = encoder.transform(pd.DataFrame(np.arange(len(known))))[0].to_numpy(copy=True)
             counts[0] = 0
             # A training row is in its own count, so a new row is added to its level's.
@@ -72,9 +75,12 @@ class Groups:
             names.append("count")
         if supervision:
             means, crossed = supervision.means(places, len(known))
-            series += crossed
-            tables += list(means)
-            names += ["target mean"] * len(means)
+            for summary, table, guesses in zip(supervision.summaries, means, crossed, strict=True):
+                products = ((summary - summary[distinct].mean()) * guesses)[distinct]
+                if products.sum() > MEAN_EVIDENCE * np.linalg.norm(products):
+                    series.append(guesses)
+                    tables.append(table)
+                    names.append("target mean")
         bins = min(n_bins, MAX_BINS) if len(series) <= 2 else 0
         scales = [Scale.learn(values, None, "auto", bins) for values in series]
         scaled = [(i, scale) for i, scale in enumerate(scales) if scale]

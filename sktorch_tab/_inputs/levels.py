@@ -18,6 +18,13 @@ MAX_VECTORS = 10_000
 _FEW_ROWS = 16
 
 
+def as_levels(column: pd.Series) -> pd.Categorical:
+    """Return the level of each row, with missing as a level."""
+    positions, values = distinct_values(column)
+    keys, levels = pd.factorize(np.array([level_key(v) for v in values], object), sort=True)
+    return pd.Categorical.from_codes(keys[positions], pd.Index(levels, dtype=object))
+
+
 @dataclass
 class LevelColumn:
     """A column read as indices: 1 for the most frequent level, and 0 for an unknown one.
@@ -32,23 +39,22 @@ class LevelColumn:
     shares: list[float]
 
     @classmethod
-    def learn(cls, position: int, column: pd.Series, embed_all: bool) -> tuple[Self, np.ndarray]:
-        """Return the column's levels, and what `read` gives for it."""
-        positions, values = distinct_values(column)
-        keys, levels = pd.factorize(np.array([level_key(v) for v in values], object), sort=True)
-        found = keys[positions]
-        counts = np.bincount(found, minlength=len(levels))
+    def learn(
+        cls, position: int, name: Any, column: pd.Categorical, distinct: Any, embed_all: bool
+    ) -> tuple[Self, np.ndarray]:
+        """Return the levels of the `distinct` rows, and what `read` gives for all rows."""
+        found, levels = column.codes, column.categories
+        counts = np.bincount(found[distinct], minlength=len(levels))
+        n_rows = counts.sum()
         order = np.argsort(-counts, kind="stable")
         n_seen, n_repeated = np.count_nonzero(counts), np.count_nonzero(counts > 1)
         # Where most values occur once they are identifiers, and will not be met again.
-        n_kept = n_seen if n_seen - n_repeated < len(column) / 2 else n_repeated
-        embedded = embed_all or n_repeated <= max(MAX_EMBEDDED, len(column) / ROWS_PER_VECTOR)
+        n_kept = n_seen if n_seen - n_repeated < n_rows / 2 else n_repeated
+        embedded = embed_all or n_repeated <= max(MAX_EMBEDDED, n_rows / ROWS_PER_VECTOR)
         coded = counts[order[: min(n_repeated, MAX_VECTORS) if embedded and n_seen > 1 else 0]]
         index = np.zeros(len(levels), np.int32)
         index[order[:n_kept]] = np.arange(1, n_kept + 1)
-        self = cls(
-            position, column.name, levels[order[:n_kept]].tolist(), (coded / coded.sum()).tolist()
-        )
+        self = cls(position, name, levels[order[:n_kept]].tolist(), (coded / coded.sum()).tolist())
         return self, index[found]
 
     @cached_property

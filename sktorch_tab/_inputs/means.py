@@ -1,8 +1,11 @@
 """Target means that never see the row, or the fold, that they describe."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from sktorch_tab._inputs.rows import take
 
 # A group's mean is shrunk as if it had more rows, all at the overall mean: between these many.
 SMOOTHING = (1.0, 20.0)
@@ -15,6 +18,10 @@ class Supervision:
     summaries: list[np.ndarray]
     weights: np.ndarray | None
     folds: np.ndarray
+
+    def __getitem__(self, rows: Any) -> "Supervision":
+        summaries = [summary[rows] for summary in self.summaries]
+        return Supervision(summaries, take(self.weights, rows), self.folds[rows])
 
     def means(self, keys: np.ndarray, n_keys: int) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return how far each key's mean target is from the overall mean.

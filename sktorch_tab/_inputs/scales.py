@@ -1,6 +1,7 @@
 """How one series of numbers is brought to a network's scale."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,11 @@ MAX_QUANTILE_ROWS = 100_000
 MAX_SCALED = 1e15
 # Knots closer than this, in spreads, would make a ramp of rounding errors.
 _MIN_KNOT_GAP = 1e-5
+# A value this many times as common as the typical one is a round sum or a tariff.
+_COMMON = 50
+# A later chunk earns new knots if this share of it lies beyond the old by this share of their span.
+_GROWTH_SHARE, _GROWTH_MARGIN = 0.02, 0.05
+_NEW_KNOTS, MAX_KNOTS = 8, 64
 
 
 @dataclass
@@ -69,6 +75,22 @@ class Scale:
                 kept.append(knot)
         self.knots = kept + self.knots[1:][-1:]
 
+    def widened(self, values: np.ndarray) -> Self:
+        """Return a scale that covers `values` too, with new knots where many lie beyond the old."""
+        scaled = np.sort(replace(self, low=-MAX_SCALED, high=MAX_SCALED).apply(values))
+        knots = self.knots
+        if len(knots) > 1:
+            margin = _GROWTH_MARGIN * (knots[-1] - knots[0])
+            for beyond in (scaled[scaled < knots[0] - margin], scaled[scaled > knots[-1] + margin]):
+                if (share := len(beyond) / len(scaled)) >= _GROWTH_SHARE:
+                    added = even_points(beyond, math.ceil(share * _NEW_KNOTS))
+                    knots = np.union1d(knots, added.astype(np.float32)).tolist()
+        while len(knots) > MAX_KNOTS:
+            narrowest = int(np.argmin(np.subtract(knots[2:], knots[:-2]))) + 1
+            knots = knots[:narrowest] + knots[narrowest + 1 :]
+        low, high = min(self.low, float(scaled[0])), max(self.high, float(scaled[-1]))
+        return replace(self, low=low, high=high, knots=knots)
+
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Return `values` scaled, with no gaps."""
         scaled = values - self.center
@@ -81,6 +103,13 @@ class Scale:
 
 def _quantiles(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     return ordered[np.linspace(0, len(ordered) - 1, n_bins + 1).round().astype(int)]
+
+
+def are_steps(values: np.ndarray) -> bool:
+    """Return whether values fill the grid that they lie on, or a few are far commoner than most."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    gaps = np.diff(distinct)
+    return bool(np.median(gaps) < 1.5 * gaps.min() or counts.max() > _COMMON * np.median(counts))
 
 
 def even_points(ordered: np.ndarray, n_bins: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Targets and weights: to what a network learns, and from its outputs back again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Self
 
@@ -15,7 +15,10 @@ MAX_CLASSES = 10_000
 # Target means are taken for at most this many classes or targets.
 MAX_SUMMARIES = 16
 LOG_LINK_LOSSES = ("poisson", "gamma")
+MEAN_LOSSES = ("squared_error", *LOG_LINK_LOSSES)
 MAX_LOG = 50.0
+# In spreads, how far a later chunk's typical target may lie from the centre.
+OUTGROWN = 4.0
 
 
 def read_target(y: Any, name: str = "y") -> np.ndarray:
@@ -65,6 +68,7 @@ class ClassTarget:
     multilabel: bool
     weights: np.ndarray | None = None  # One for each class.
     temperature: float = 1.0
+    shift: np.ndarray | float = 0.0  # Added to the logits after the temperature.
     quantile = None
 
     @classmethod
@@ -135,14 +139,23 @@ class ClassTarget:
         """Return what the folds should keep in balance."""
         return None if self.multilabel else y
 
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        """Return a target to go on training with, and a factor and a shift for the net."""
+        return replace(self, temperature=1.0, shift=0.0), 1 / self.temperature, self.shift
+
+    def calibrated(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the logits that the probabilities come from."""
+        return outputs / self.temperature + self.shift
+
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """Return calibrated probabilities."""
-        logits = outputs / self.temperature
+        logits = self.calibrated(outputs)
         return special.expit(logits) if self.multilabel else special.softmax(logits, axis=1)
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """Return labels."""
-        return (outputs > 0).astype(int) if self.multilabel else self.classes[outputs.argmax(1)]
+        logits = self.calibrated(outputs)
+        return (logits > 0).astype(int) if self.multilabel else self.classes[logits.argmax(1)]
 
 
 @dataclass
@@ -153,6 +166,10 @@ class NumberTarget:
     quantile: float | None
     center: np.ndarray
     spread: np.ndarray  # Zero for a constant target, which is then predicted exactly.
+    slope: np.ndarray | float = 1.0  # These two correct the outputs, before the link.
+    shift: np.ndarray | float = 0.0
+    # For each target, points and what is further added at them, of shape (targets, 2, points).
+    bends: np.ndarray | None = None
 
     @classmethod
     def learn(
@@ -202,8 +219,48 @@ class NumberTarget:
         """Return what the folds should keep in balance."""
         return None
 
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        """Return a target to go on training with, and the factor and shift that the net takes on.
+
+        The spread grows where most of `y` has outgrown it, since steps of the usual size would
+        take too long to get there.
+        """
+        self.encode(y)
+        distances = np.abs(_as_columns(y, "y") - self.center)
+        typical = np.where(self.spread, np.median(distances, 0), distances.max(0))
+        outgrown, own = (
+            typical > OUTGROWN * self.spread,
+            self.learn(y, weights, self.loss, self.quantile),
+        )
+        center = np.where(outgrown, own.center, self.center)
+        spread = np.where(outgrown, np.where(own.spread, own.spread, typical), self.spread)
+        divisor = np.where(outgrown, spread, 1)
+        ratio = np.where(outgrown, self.spread / divisor, 1)
+        resumed = replace(
+            self,
+            center=center,
+            spread=spread,
+            slope=1.0,
+            bends=None if outgrown.any() else self.bends,
+        )
+        if self.loss in LOG_LINK_LOSSES:
+            return resumed, self.slope, np.log(np.where(ratio, ratio, 1))
+        moved = np.where(self.spread, self.center - center, 0) / divisor
+        return replace(resumed, shift=self.shift * ratio), self.slope * ratio, moved
+
+    def calibrated(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the outputs that the link takes."""
+        outputs = outputs * self.slope
+        if self.bends is not None:
+            added = [
+                np.interp(column, *bend) for column, bend in zip(outputs.T, self.bends, strict=True)
+            ]
+            outputs = outputs + np.transpose(added)
+        return outputs + self.shift
+
     def linked(self, outputs: np.ndarray) -> np.ndarray:
         """Return predictions on the scale of the encoded target."""
+        outputs = self.calibrated(outputs)
         return np.exp(outputs.clip(-MAX_LOG, MAX_LOG)) if self.loss in LOG_LINK_LOSSES else outputs
 
     def noise(self, linked: np.ndarray) -> np.ndarray:

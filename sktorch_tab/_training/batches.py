@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 from skorch.dataset import Dataset
 from torch import Tensor
 
-from sktorch_tab._inputs.rows import Inputs, Ragged
+from sktorch_tab._inputs.evidence import Evidence
+from sktorch_tab._inputs.rows import Inputs, Ragged, take
 from sktorch_tab._training.splits import Splits
 from sktorch_tab.nn._members import ALL
 
@@ -35,11 +37,18 @@ class Rows(Dataset):
     weights: np.ndarray | None
     parts: list[Part]
     trains: np.ndarray | None = None
+    copies: np.ndarray | None = None
 
     @classmethod
-    def whole(cls, inputs: Inputs, targets: np.ndarray, weights: np.ndarray | None) -> "Rows":
+    def whole(
+        cls,
+        inputs: Inputs,
+        targets: np.ndarray,
+        weights: np.ndarray | None,
+        copies: np.ndarray | None = None,
+    ) -> "Rows":
         """Use every row for every member."""
-        return cls(inputs, targets, weights, [Part(np.arange(len(targets)), ALL)])
+        return cls(inputs, targets, weights, [Part(np.arange(len(targets)), ALL)], copies=copies)
 
     def split(self, splits: Splits, n_members: int) -> tuple["Rows", "Rows"]:
         """Return the rows to train on and those held out."""
@@ -58,6 +67,11 @@ class Rows(Dataset):
         """Return the targets and the weights at `positions`."""
         rows = self.positions
         return self.targets[rows], None if self.weights is None else self.weights[rows]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """How much the rows at `positions` can tell."""
+        return Evidence.of(len(self), self.in_use()[1], take(self.copies, self.positions))
 
     # skorch's scoring callbacks ask a dataset for these two.
     @property

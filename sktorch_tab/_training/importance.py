@@ -16,6 +16,8 @@ from sktorch_tab.nn import EmbeddingMLP
 # Rows times columns stay under this, within the limits below, so that a fit does not feel it.
 MAX_CELLS = 2**16
 MIN_ROWS, MAX_ROWS = 256, 2048
+# A column's gain counts from this many standard errors on, and in full from one more.
+DOUBT = 1.5
 
 
 def added_losses(
@@ -32,7 +34,7 @@ def added_losses(
         for column in sources[source] if source < len(sources) else ():
             features.setdefault(column, []).append(feature)
     n_rows = np.clip(MAX_CELLS // max(len(features), 1), MIN_ROWS, MAX_ROWS) // len(rows.parts) + 2
-    added = np.zeros(n_columns)
+    added, squares = np.zeros((2, n_columns))
     with torch.inference_mode():
         for positions, judged in rows.parts:
             member = slice(judged.start or 0, (judged.start or 0) + 1)
@@ -45,8 +47,12 @@ def added_losses(
             weights = 1 if batch.weights is None else batch.weights
             for columns, shares, change in _shuffles(module, encoder, features, batch[0], member):
                 after = loss(module.dense.finish(sums + change, member), batch[1])
-                np.add.at(added, columns, shares * float(((after - before) * weights).sum()))
-    return added
+                rises = (after - before) * weights
+                np.add.at(added, columns, shares * float(rises.sum()))
+                np.add.at(squares, columns, shares**2 * float(rises.square().sum()))
+    sure = (added - DOUBT * np.sqrt(squares)).clip(0)
+    # What stands out from chance keeps its whole value, so that the shares stay true.
+    return added * np.minimum(sure / (np.sqrt(squares) + 1e-300), 1) if sure.any() else added
 
 
 def _shuffles(

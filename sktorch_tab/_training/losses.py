@@ -2,16 +2,12 @@
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sktorch_tab._inputs.targets import MAX_LOG
 
 REGRESSION_LOSSES = ("squared_error", "absolute_error", "poisson", "gamma", "quantile")
-_LOG_TEMPERATURES = (np.log(0.25), np.log(8.0))
-# Holds the temperature near one where few rows were held out, in nats for a factor of e.
-_TEMPERATURE_PRIOR = 1.0
 
 
 class MemberLoss(nn.Module):
@@ -52,18 +48,3 @@ class MemberLoss(nn.Module):
         """Return the mean loss of outputs of shape (rows, outputs)."""
         by_row = torch.tensor(outputs.T[None], dtype=torch.float64)
         return float(np.average(self.eval()(by_row, torch.tensor(targets))[0], weights=weights))
-
-
-def best_temperature(
-    loss: MemberLoss, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
-) -> float:
-    """Return the divisor of held-out logits that gives them the lowest loss."""
-    total = len(targets) if weights is None else max(weights.sum(), len(targets))
-
-    def objective(log_temperature: float) -> float:
-        prior = _TEMPERATURE_PRIOR * log_temperature**2 / total
-        return loss.mean(logits / np.exp(log_temperature), targets, weights) + prior
-
-    # Rounding keeps the last digits of the sums above out of the model.
-    found = minimize_scalar(objective, bounds=_LOG_TEMPERATURES, options={"xatol": 1e-3})
-    return float(np.exp(round(found.x, 3)))

@@ -35,6 +35,8 @@ class MemberNet(NeuralNet):
     def __init__(self, *args: Any, precision: str = "float32", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.precision = precision
+        # What the user's callbacks must remember from one call of `partial_fit` to the next.
+        self.carried: dict[str, Any] = {}
 
     @property
     def dtype(self) -> torch.dtype:
@@ -68,8 +70,7 @@ class MemberNet(NeuralNet):
         """Train as skorch does, but let Ctrl-C through."""
         self.notify("on_train_begin", X=X, y=y)
         try:
-            with torch.enable_grad():
-                self.fit_loop(X, y)
+            self.fit_loop(X, y)
         except StopTraining:
             pass
         except KeyboardInterrupt:

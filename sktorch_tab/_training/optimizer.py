@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-# Each rule's learning rate, as a multiple of AdamW's.
+# Each rule's multiple of its group's rate. Kept out of the groups, which a scheduler overwrites.
 RATES = {"adam": 1.0, "adamw": 1.0, "muon": 20.0, "gate": 10.0}
 MOMENTUM = 0.95
 BETAS = (0.9, 0.95)
@@ -30,6 +30,7 @@ class AutoOptimizer(torch.optim.Optimizer):
         defaults = {
             "lr": lr,
             "weight_decay": weight_decay,
+            "betas": BETAS,
             "rule": "adam",
             "pull": GATE_PULL,
             "dtype": dtype,
@@ -59,8 +60,8 @@ class AutoOptimizer(torch.optim.Optimizer):
             stack = update if weight.ndim == 3 else update.reshape(1, len(update), -1)
             norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
             stack = orthogonalize(stack.div_(norms.clamp_(min=1e-12)).to(group["dtype"]))
-            weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(stack.reshape(weight.shape), alpha=group["lr"])
+            weight.mul_(1 - _rate(group) * group["weight_decay"])
+            weight.sub_(stack.reshape(weight.shape), alpha=_rate(group))
 
     def _adam(self, weights: list[Any], group: dict[str, Any]) -> None:
         for weight in weights:
@@ -82,17 +83,21 @@ class AutoOptimizer(torch.optim.Optimizer):
             steps,
             fused=True,
             amsgrad=False,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
-            lr=group["lr"],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=_rate(group),
             weight_decay=group["weight_decay"] if group["rule"] == "adamw" else 0.0,
             eps=1e-8,
             maximize=False,
         )
         if group["rule"] == "gate":
-            pull = group["pull"] * group["lr"]
+            pull = group["pull"] * _rate(group)
             for weight in weights:
                 weight.sub_(weight.clamp(-pull, pull))
+
+
+def _rate(group: dict[str, Any]) -> float:
+    return float(group["lr"]) * RATES[group["rule"]]
 
 
 def orthogonalize(stack: Tensor) -> Tensor:

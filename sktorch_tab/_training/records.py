@@ -14,7 +14,10 @@ from tqdm.auto import tqdm
 
 from sktorch_tab._training.batches import Rows
 
-TEMPERATURES = (1.2, 1.5, 2.0)
+TEMPERATURES = (1.0, 1.2, 1.5, 2.0)
+# From this many held-out rows, a loss counts as worse once it is a standard error above the
+# lowest. From half as many it takes two, and from thousands next to none.
+FEW_ROWS = 40
 _COUNTED_TOGETHER = 16
 METRICS = ("train_loss", "valid_loss", "train_acc", "valid_acc", "valid_score")
 
@@ -30,6 +33,7 @@ class Measure(Callback):
 
     def initialize(self) -> "Measure":
         self.best_: dict[str, float] = {}
+        self.lowest_losses_: np.ndarray | None = None
         return self
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
@@ -56,13 +60,17 @@ class Measure(Callback):
                     batch[loss] = float(batch[loss])
                 losses, sizes = ([batch[key] for batch in batches] for key in (loss, size))
                 value = sum(map(operator.mul, losses, sizes)) / sum(sizes)
-                if not training and hasattr(net, "classes"):
-                    value = min(value, self._softened_loss(net, dataset_valid))
-                self._record(net, loss, value)
+                if training:
+                    self._record(net, loss, value)
+                else:
+                    self._judge(net, dataset_valid)
                 if hits := self._count_hits(training):
                     self._record(net, f"{prefix}_acc", sum(map(int, hits)) / sum(sizes))
         if self.score:
-            self._record(net, "valid_score", self.score(torch.cat(self.outputs_).cpu().numpy()))
+            score = self.score(torch.cat(self.outputs_).cpu().numpy())
+            # A score that stands still, as F1 does at zero, leaves the choice to the loss.
+            is_tied = -score == self.best_.get("valid_score")
+            self._record(net, "valid_score", score, is_tied and net.history[-1, "valid_loss_best"])
         net.history.record("lr", float(net.optimizer_.param_groups[-1]["lr"]))
         net.history.record("dur", time.perf_counter() - self.start_)
         self.hits_, self.outputs_ = {}, []
@@ -74,22 +82,30 @@ class Measure(Callback):
             pairs.clear()
         return self.hits_[training]
 
-    def _softened_loss(self, net: Any, held: Rows) -> float:
-        """Return about the loss after calibration, so that overconfidence alone stops nothing."""
-        logits = torch.cat([outputs.T for outputs in self.outputs_], 1).cpu()
-        targets, weights = held.in_use()
-        trials = logits.double() / torch.tensor(TEMPERATURES)[:, None, None]
-        losses = net.criterion_(trials, torch.from_numpy(targets)).numpy()
-        return float(np.average(losses, 1, weights).min())
+    def _judge(self, net: Any, held: Rows) -> None:
+        """Record the held-out loss, which is a best unless the rows can tell that it is worse."""
+        outputs = torch.cat([outputs.T for outputs in self.outputs_], 1).cpu().double()
+        # About the loss after calibration, so that overconfidence alone stops nothing.
+        divisors = torch.tensor(
+            TEMPERATURES if hasattr(net, "classes") else [1.0], dtype=outputs.dtype
+        )
+        trials = net.criterion_(outputs / divisors[:, None, None], torch.from_numpy(held.y)).numpy()
+        losses = min(trials, key=held.evidence.mean)
+        rise = losses - (losses if self.lowest_losses_ is None else self.lowest_losses_)
+        if held.evidence.mean(rise) <= 0:
+            self.lowest_losses_ = losses
+        doubt = FEW_ROWS / held.evidence.n_rows
+        is_tied = held.evidence.mean(rise) <= doubt * held.evidence.error(rise)
+        self._record(net, "valid_loss", held.evidence.mean(losses), is_tied)
 
-    def _record(self, net: Any, name: str, value: float) -> None:
+    def _record(self, net: Any, name: str, value: float, is_tied: bool = False) -> None:
         if name == "valid_score" and math.isnan(value):
             raise ValueError("scoring gave NaN on the held-out rows. Choose another scorer or cv.")
         if name != "valid_score" and not math.isfinite(value):
             raise diverged(len(net.history))
         loss = value if name.endswith("loss") else -value
         net.history.record(name, value)
-        net.history.record(f"{name}_best", loss < self.best_.get(name, math.inf))
+        net.history.record(f"{name}_best", is_tied or loss < self.best_.get(name, math.inf))
         self.best_[name] = min(loss, self.best_.get(name, math.inf))
 
 

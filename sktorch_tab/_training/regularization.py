@@ -19,6 +19,8 @@ GROWTH = 0.8
 LOW_NOISE = 0.2
 MAX_PULL = 0.4
 MAX_DECAY = 1.0
+# The noise that this many rows show is believed by half.
+FEW_ROWS = 20
 _BASELINE_VALUES = 2**20
 
 
@@ -40,14 +42,16 @@ class Regularize(Callback):
         self.baseline_ = max(
             net.criterion_.mean(constant, targets[some], take(weights, some)), 1e-12
         )
-        self.scarcity_, self.factor_ = min(1, 1000 / len(training)) ** 0.5, 1.0
+        self.scarcity_, self.factor_ = min(1, 1000 / training.evidence.n_rows) ** 0.5, 1.0
+        n_rows = (held or training).evidence.n_rows
+        self.trust_ = n_rows / (n_rows + FEW_ROWS)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = net.history[-1]
         loss = epoch[self.monitor_]
-        noise = float(np.clip(loss / self.baseline_, 0, 1))
+        noise = self.trust_ * float(np.clip(loss / self.baseline_, 0, 1))
         if loss > epoch["train_loss"] and not epoch["valid_loss_best"]:
-            self.factor_ *= 1 + GROWTH * min(noise / LOW_NOISE, 1)
+            self.factor_ *= 1 + GROWTH * self.trust_**2 * min(noise / LOW_NOISE, 1)
         if self.dropout:
             rate = DROPOUT_OFFSET + DROPOUT_PER_NOISE * noise
             net.module_.dense.dropout.rate = max(0.0, round(rate, 2))

@@ -91,6 +91,8 @@ def deal_folds(
     """
     units = np.arange(n_rows) if groups is None else pd.factorize(groups)[0]
     order = rng.permutation(units.max() + 1)
+    # By size, so that the folds get equal numbers of rows.
+    order = order[np.argsort(np.bincount(units)[order], kind="stable")]
     if strata is not None:
         # A group goes with its rarest class, which has the most need to be spread out.
         rank = np.argsort(np.argsort(np.bincount(strata), kind="stable"))[strata]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from skorch.callbacks import Callback
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from sktorch_tab._training.net import StopTraining
@@ -13,6 +13,8 @@ from sktorch_tab._training.net import StopTraining
 AVERAGE_DECAY = 0.95
 # A smaller relative gain than this does not renew the patience.
 MIN_GAIN = 1e-3
+# With fewer held-out rows, only an epoch that is plainly worse uses up the patience.
+ROWS_TO_SEE_A_PLATEAU = 100
 
 
 class CosineSchedule(Callback):
@@ -49,10 +51,10 @@ class WeightAverage(Callback):
         return self
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.aside_ = [w.to(net.device) for w in self.aside_] or [w.clone() for w in _floats(net)]
+        self.aside_ = [w.to(net.device) for w in self.aside_] or snapshot(net.module_)
 
     def on_epoch_begin(self, net: Any, dataset_train: Any = None, **kwargs: Any) -> None:
-        self.weights_ = _floats(net)
+        self.weights_ = floats(net.module_)
         self.steps_left_ = math.ceil(len(dataset_train) / net.batch_size)
         self._swap()
 
@@ -71,41 +73,70 @@ class WeightAverage(Callback):
 
     def _swap(self) -> None:
         held = [weight.clone() for weight in self.weights_]
-        _load(self.weights_, self.aside_)
+        overwrite(self.weights_, self.aside_)
         self.aside_ = held
 
 
 class KeepBest(Callback):
-    """Stop after `patience` epochs without a gain in `monitor`, and go back to the best one."""
+    """Go back to the best epoch by `monitor` when the training ends."""
+
+    def __init__(self, monitor: str) -> None:
+        self.monitor = monitor
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.weights_: list[Tensor] = []
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        if net.history[-1, f"{self.monitor}_best"]:
+            self.weights_ = snapshot(net.module_)
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        if self.weights_:
+            overwrite(floats(net.module_), self.weights_)
+        self.weights_ = []
+
+
+class Patience(Callback):
+    """Stop after `patience` epochs without a gain in `monitor`."""
 
     def __init__(self, monitor: str, patience: int) -> None:
         self.monitor, self.patience = monitor, patience
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.weights_: list[Tensor] = []
-        self.to_beat_, self.misses_ = math.inf, 0
+        self.to_beat_: dict[str, float] = {}
+        self.misses_ = 0
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
         epoch = net.history[-1]
-        if epoch[f"{self.monitor}_best"]:
-            self.weights_ = [weight.clone() for weight in _floats(net)]
-        loss = epoch[self.monitor] * (1 if self.monitor == "valid_loss" else -1)
-        self.misses_ += 1
-        if loss < self.to_beat_:
-            self.to_beat_, self.misses_ = loss - MIN_GAIN * abs(loss), 0
+        gains = {
+            name: self._gains(name, epoch[name] * (1 if name == "valid_loss" else -1))
+            for name in {"valid_loss", self.monitor}
+        }
+        is_kept = epoch[f"{self.monitor}_best"]
+        if gains[self.monitor] or (is_kept and gains["valid_loss"]):
+            self.misses_ = 0
+        elif not is_kept or dataset_valid.evidence.n_rows >= ROWS_TO_SEE_A_PLATEAU:
+            self.misses_ += 1
         if self.misses_ >= self.patience:
             raise StopTraining
 
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        if self.weights_:
-            _load(_floats(net), self.weights_)
-        self.weights_ = []
+    def _gains(self, name: str, loss: float) -> bool:
+        if gains := loss < self.to_beat_.get(name, math.inf):
+            self.to_beat_[name] = loss - MIN_GAIN * abs(loss)
+        return gains
 
 
-def _floats(net: Any) -> list[Tensor]:
-    return [value for value in net.module_.state_dict().values() if torch.is_floating_point(value)]
+def floats(module: nn.Module) -> list[Tensor]:
+    """Return the weights and the running statistics of `module`."""
+    return [value for value in module.state_dict().values() if torch.is_floating_point(value)]
 
 
-def _load(weights: list[Tensor], values: list[Tensor]) -> None:
+def snapshot(module: nn.Module) -> list[Tensor]:
+    """Return copies of what `floats` gives."""
+    return [value.clone() for value in floats(module)]
+
+
+def overwrite(weights: list[Tensor], values: list[Tensor]) -> None:
+    """Copy `values` into `weights`."""
     for weight, value in zip(weights, values, strict=True):
         weight.copy_(value)

@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from skorch.callbacks import Callback, LRScheduler
+from skorch.callbacks import Callback
 
 from sktorch_tab._inputs.targets import ClassTarget, Target
 from sktorch_tab._training.batches import Rows, values_per_row
+from sktorch_tab._training.callbacks import arranged, restored_epoch, restores_best
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import MemberLoss
 from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
-from sktorch_tab._training.optimizer import RATES, AutoOptimizer
+from sktorch_tab._training.optimizer import AutoOptimizer
 from sktorch_tab._training.records import Measure, Progress, diverged
 from sktorch_tab._training.regularization import Regularize
 from sktorch_tab._training.steering import (
     CosineSchedule,
     KeepBest,
+    Patience,
     WeightAverage,
 )
 from sktorch_tab.nn._members import MemberModule
@@ -75,6 +77,18 @@ def build_net(
     ).initialize()
 
 
+def with_knots(net: MemberNet, knots: list[list[float]]) -> None:
+    """Give a table's net other knots and a new optimizer, and keep its outputs."""
+    old, groups = net.module_, net.optimizer_.param_groups
+    verbose, net.verbose = net.verbose, 0
+    net.set_params(module__knots=knots)
+    net.verbose = verbose
+    net.module_.take_over(old)
+    net.module_.dense.dropout.rate = old.dense.dropout.rate
+    for group, settings in zip(net.optimizer_.param_groups, groups, strict=True):
+        group.update({name: value for name, value in settings.items() if "param" not in name})
+
+
 def train(
     net: MemberNet,
     plan: Plan,
@@ -82,8 +96,8 @@ def train(
     held_out: Rows | None,
     *,
     score: Callable[[np.ndarray], float] | None = None,
-    average: WeightAverage | None = None,
-) -> WeightAverage | None:
+    average: Callback | None = None,
+) -> Callback | None:
     """Train `net`, and leave it on the CPU.
 
     Return the state of the weight average, which a later call may carry on as `average`.
@@ -91,12 +105,7 @@ def train(
     net.batch_size, net.max_epochs = plan.batch_size, plan.max_epochs
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
     net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
-    for group in net.optimizer_.param_groups:
-        group["lr"] = plan.learning_rate * RATES[group.get("rule", "adam")]
-        if "weight_decay" in group and "weight_decay" not in plan.adapts:
-            group["weight_decay"] = plan.weight_decay
-    if "dropout" not in plan.adapts:
-        net.module_.dense.dropout.rate = plan.dropout
+    loaders, theirs = arranged(plan.callbacks, net)
     first: list[Any] = [Measure(score)]
     last: list[Any] = [Progress()] if plan.verbose else []
     if plan.schedule == "cosine":
@@ -109,15 +118,20 @@ def train(
             Regularize("dropout" in plan.adapts, "weight_decay" in plan.adapts, heeds_held_out)
         )
     if plan.patience and held_out:
-        last.append(KeepBest("valid_score" if score else "valid_loss", plan.patience))
-    net.callbacks = [*first, *plan.callbacks, *last]
+        monitor = "valid_score" if score else "valid_loss"
+        # Before the user's, so that those find the kept weights when the training ends.
+        first += [] if restores_best(theirs) else [KeepBest(monitor)]
+        last.append(Patience(monitor, plan.patience))
+    net.callbacks = [*loaders, Settings(plan), *first, *theirs, *last]
     net.initialize_callbacks()
     average = (average or WeightAverage().initialize()) if plan.average_weights else None
     if average:
-        net.callbacks_.insert(0, ("average", average))
+        net.callbacks_.insert(len(loaders), ("average", average))
     try:
         _move(net, plan.device)
         net.partial_fit((rows, held_out))
+        if epoch := restored_epoch(theirs, net):
+            net.carried["kept_epoch"] = epoch
     finally:
         # What stays must open without a GPU, and hold nothing that grows with the rows.
         move_to_cpu(net)
@@ -130,15 +144,20 @@ def train(
     return average
 
 
-def is_callback(value: Any, kind: type = Callback) -> bool:
-    """Return whether `value` is a skorch callback of this kind, or a name and one."""
-    named = isinstance(value, tuple) and len(value) == 2
-    return isinstance(value[1] if named else value, kind)
+class Settings(Callback):
+    """Put a plan's rate, decay and dropout in force, also over those of a loaded checkpoint."""
 
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
-def has_scheduler(callbacks: Sequence[Any]) -> bool:
-    """Return whether one of a user's callbacks sets the learning rate."""
-    return any(is_callback(callback, LRScheduler) for callback in callbacks)
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        plan = self.plan
+        for group in net.optimizer_.param_groups:
+            group["lr"] = group["initial_lr"] = plan.learning_rate
+            if "weight_decay" in group and "weight_decay" not in plan.adapts:
+                group["weight_decay"] = plan.weight_decay
+        if "dropout" not in plan.adapts:
+            net.module_.dense.dropout.rate = plan.dropout
 
 
 def optimizer_default(optimizer: Any, name: str) -> float | None:

@@ -167,7 +167,7 @@ class BiLSTM(MemberModule):
         jumps = (x.diff(dim=1) * valid[:, 1:]).square().sum((1, 2), keepdim=True)
         smooth = jumps < MAX_ROUGHNESS * centred.square().sum((1, 2), keepdim=True)
         steps = torch.arange(x.shape[1], device=x.device)[:, None]
-        along = steps / last.clamp(min=1)
+        along = steps.to(x.dtype) / last.clamp(min=1)
         warp = STRETCH * (draws[0] * (along - 0.5) + draws[1] * along * (1 - along))
         at = steps + (SHIFT * draws[2] * last).round() + warp * last * smooth
         at = at.clamp(min=0).minimum(last).expand_as(x)
@@ -211,7 +211,10 @@ class _MaskedConv(nn.Module):
         flat = x.flatten(0, 1)
         if not self.training or (x.is_cpu and len(flat) > 1 and lengths.min() == x.shape[1]):
             return self.norm(flat).view_as(x), lengths
-        norm, weights = self.norm, _valid(x, lengths).flatten(0, 1) / lengths.sum()
+        norm, weights = (
+            self.norm,
+            _valid(x, lengths).flatten(0, 1) / lengths.sum().to(self.norm.weight),
+        )
         mean = (flat * weights).sum(0)
         variance = ((flat - mean).square() * weights).sum(0)
         for running, value in [(norm.running_mean, mean), (norm.running_var, variance)]:

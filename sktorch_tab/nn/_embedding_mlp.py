@@ -127,6 +127,19 @@ class EmbeddingMLP(MemberModule):
         """Return the outputs of each of `members`, of shape (members, n_outputs, rows)."""
         return self.dense.finish(self.first_layer(X, members=members, **inputs), members)
 
+    def take_over(self, old: "EmbeddingMLP") -> None:
+        """Give the outputs that `old` gives, which differs from this module in its knots alone."""
+        assert self.ramps
+        assert old.ramps
+        first, n_old = self.dense.first, len(old.ramps.sources)
+        layer = "dense.hidden.0" if self.dense.hidden else "dense.output"
+        of_ramps, others = old.dense.first.weight.detach().tensor_split([n_old], dim=2)
+        weight = torch.cat([of_ramps @ old.ramps.overlaps(self.ramps), others], 2)
+        self.load_state_dict(old.state_dict() | {f"{layer}.weight": weight})
+        for module, ramps, sign in [(self, self.ramps, 1), (old, old.ramps, -1)]:
+            gated = module.first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
+            first.bias.detach().add_(gated @ ramps.means, alpha=sign)
+
     def in_float64(self) -> MemberModule:
         """Return this module, whose weights follow the number format of its input."""
         return self

@@ -61,6 +61,12 @@ class Ramps(nn.Module):
         ramps = x.index_select(0, self.columns).sub_(self.starts).mul_(self.slopes)
         return ramps.clamp_(0.0, _RAMP_HEIGHT).sub_(self.means)
 
+    def overlaps(self, other: "Ramps") -> Tensor:
+        """Return the share of each ramp that lies within each of `other`'s: (own, other's)."""
+        own, theirs = (ramps.starts + _RAMP_HEIGHT / ramps.slopes for ramps in (self, other))
+        lengths = own.minimum(theirs.T) - self.starts.maximum(other.starts.T)
+        return lengths.relu() / (own - self.starts) * (self.columns[:, None] == other.columns)
+
     def table(self, weight: Tensor, bias: Tensor) -> Tensor:
         """Return what each column adds to `(weight @ self(x)).T + bias` at each of its knots."""
         steps = functional.pad(weight.T * _RAMP_HEIGHT, (0, 0, 0, 1))

@@ -122,6 +122,13 @@ class DenseStack(nn.Module):
         """The layer that meets the input."""
         return next(iter(self.hidden), self.output)
 
+    def rescale(self, factor: Any, shift: Any) -> None:
+        """Make each output `factor` times what it was, plus `shift`."""
+        weight, bias = self.output.weight.detach(), self.output.bias.detach()
+        factor, shift = (bias.new_tensor(values).reshape(-1, 1) for values in (factor, shift))
+        weight.mul_(factor)
+        bias.mul_(factor).add_(shift)
+
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
         return self.finish(self.first(x, members), members)
 

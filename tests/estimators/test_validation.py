@@ -5,7 +5,15 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from helpers import Spy, classifier, every_estimator, mixed_frame, outputs, regressor, two_classes
+from helpers import (
+    classifier,
+    every_estimator,
+    mixed_frame,
+    outputs,
+    regressor,
+    two_classes,
+    watched,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import f1_score, make_scorer, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
@@ -13,13 +21,6 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesS
 from sktorch_tab import TabularClassifier, make_tabular_pipeline
 
 X, y = mixed_frame()
-
-
-def watched(model, *data, **keywords):
-    """Return the training rows and the held-out ones, for each training in a fit."""
-    spy = Spy()
-    model.set_params(callbacks=[spy]).fit(*data, **keywords)
-    return spy.runs
 
 
 def test_each_member_holds_out_its_own_fold():
@@ -144,11 +145,18 @@ def test_validation_rows_reach_no_vocabulary():
     assert set(model.level_vectors_["color"].index) == {"red", "green", "blue"}
 
 
+def before_balancing(model, target):
+    """Return the predictions that the validation saw, before their total was set."""
+    return model.predict(X) - model._target.shift * target.std()
+
+
 def test_stopping_goes_back_to_the_best_epoch():
     model = regressor(max_epochs=100, patience=2, precision="float32").fit(X, y, X_val=X, y_val=-y)
     losses = model.history_["valid_loss"]
     assert model.n_iter_ == model.best_epoch_ + 2 < 100
-    assert np.mean((model.predict(X) + y) ** 2) / y.var() == pytest.approx(losses.min(), rel=1e-4)
+    assert np.mean((before_balancing(model, y) + y) ** 2) / y.var() == pytest.approx(
+        losses.min(), rel=1e-4
+    )
     assert regressor(early_stopping=False, patience=1).fit(X, y, X_val=X, y_val=-y).n_iter_ == 6
 
 
@@ -156,7 +164,7 @@ def test_the_score_is_in_the_users_units_and_weights():
     weights = np.arange(300.0)
     model = regressor(scoring="neg_mean_absolute_error", precision="float32")
     model.fit(X, 1000 * y, X_val=X, y_val=1000 * y, sample_weight_val=weights)
-    error = mean_absolute_error(1000 * y, model.predict(X), sample_weight=weights)
+    error = mean_absolute_error(1000 * y, before_balancing(model, 1000 * y), sample_weight=weights)
     assert model.history_["valid_score"].max() == pytest.approx(-error, rel=1e-4)
 
 
@@ -166,7 +174,8 @@ def test_the_score_is_in_the_users_units_and_weights():
 def test_scorers_see_the_users_labels(scoring):
     model = classifier(scoring=scoring).fit(X, np.where(y > 1, "high", "low"))
     scores = model.history_["valid_score"]
-    assert scores.idxmax() + 1 == model.best_epoch_
+    tied = model.history_[scores == scores.max()]
+    assert tied["valid_loss"].idxmin() + 1 == model.best_epoch_
     assert scores.max() > (-0.2 if scoring == "neg_log_loss" else 0.9)
 
 

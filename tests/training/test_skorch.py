@@ -1,13 +1,15 @@
 """Training is skorch's own loop, with its callbacks and torch's optimizers."""
 
 from collections import Counter
+from contextlib import contextmanager
 from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
-from helpers import classifier, every_estimator, mixed_frame, regressor, two_classes
+from helpers import classifier, every_estimator, mixed_frame, outputs, regressor, two_classes
 from numpy.testing import assert_allclose
+from sklearn.model_selection import TimeSeriesSplit
 from skorch.callbacks import (
     Callback,
     Checkpoint,
@@ -15,14 +17,25 @@ from skorch.callbacks import (
     EpochScoring,
     Freezer,
     GradientNormClipping,
+    LoadInitState,
     LRScheduler,
     PrintLog,
+    TrainEndCheckpoint,
 )
 from stars import CLASSIC, star_pipeline
 
 from sktorch_tab.datasets import make_stars
 
 X, y = mixed_frame()
+
+
+@contextmanager
+def doubles():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 class Recorder(Callback):
@@ -139,6 +152,88 @@ def test_the_net_predicts_encoded_rows_by_itself():
     )
 
 
-def test_fit_inside_no_grad():
-    with torch.no_grad():
-        assert regressor().fit(X, y).score(X, y) > 0.9
+@every_estimator
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, doubles])
+def test_fit_whatever_mode_torch_is_in(make, mode):
+    rows, labels = two_classes(make)
+    with mode():
+        found = outputs(make().fit(rows, labels).partial_fit(rows, labels), rows)
+    assert_allclose(
+        found, outputs(make().fit(rows, labels).partial_fit(rows, labels), rows), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("kind", [Checkpoint, TrainEndCheckpoint])
+@pytest.mark.parametrize("cv", ["auto", TimeSeriesSplit(2)], ids=str)
+def test_a_checkpoint_holds_the_kept_weights(kind, cv, tmp_path):
+    saver = kind(dirname=tmp_path, fn_prefix="")
+    noise = np.random.default_rng(0).normal(size=300)
+    loose = {"dropout": 0.0, "weight_decay": 0.0, "hidden_layer_sizes": (64,)}
+    model = regressor(callbacks=[saver], cv=cv, max_epochs=30, device="cpu", **loose).fit(X, noise)
+    assert model.best_epoch_ < model.n_iter_
+    torch.testing.assert_close(torch.load(tmp_path / "params.pt"), model.net_.module_.state_dict())
+
+
+@every_estimator
+def test_resuming_from_a_checkpoint(make, tmp_path):
+    rows, labels = two_classes(make)
+    saver = Checkpoint(dirname=tmp_path, monitor=None)
+    first = make(callbacks=[saver], early_stopping=False).fit(rows, labels)
+    settings = {"max_epochs": 1, "learning_rate": 1e-9, "early_stopping": False}
+    again = make(callbacks=[LoadInitState(saver)], **settings).fit(rows, labels)
+    assert again.history_["epoch"].tolist() == list(range(1, 8))
+    assert_allclose(outputs(again, rows), outputs(first, rows), atol=0.05)
+    assert len(again.partial_fit(rows, labels).partial_fit(rows, labels).net_.history) == 9
+
+
+@pytest.mark.parametrize(
+    "callbacks",
+    [
+        [EarlyStopping(load_best=True)],
+        [
+            EpochScoring("r2", lower_is_better=False, name="fit"),
+            EarlyStopping("fit", lower_is_better=False),
+        ],
+        [
+            LRScheduler(
+                "ReduceLROnPlateau", monitor="valid_loss", patience=1, threshold=0.5, factor=0.5
+            )
+        ],
+    ],
+)
+def test_callbacks_that_watch_held_out_rows(callbacks):
+    model = regressor(callbacks=callbacks, cv=TimeSeriesSplit(2), max_epochs=12).fit(X, y)
+    assert model.score(X, y) > 0.8
+    if isinstance(callbacks[0], LRScheduler):
+        rates = model.net_.history[:, "lr"]
+        assert rates == model.history_["lr"][: len(rates)].tolist() != rates[:1] * len(rates)
+    assert model.partial_fit(X, y).score(X, y) > 0.8
+    with pytest.raises(ValueError, match=f"{type(callbacks[-1]).__name__} in callbacks watches"):
+        model.set_params(cv=None).fit(X, y)
+
+
+@every_estimator
+def test_a_stopper_gets_rows_to_watch_and_chooses_the_epoch(make):
+    stopper = EarlyStopping(patience=2, threshold=0.99, load_best=True, sink=len)
+    model = make(callbacks=[stopper]).fit(*two_classes(make))
+    assert (model.best_epoch_, model.n_iter_) == (1, 3)
+
+
+def test_a_schedule_goes_on_across_calls():
+    halve = LRScheduler("StepLR", step_size=2, gamma=0.5)
+    model = regressor(callbacks=[halve], learning_rate=0.008)
+    for _ in range(6):
+        model.partial_fit(X, y)
+    assert_allclose(model.history_["lr"], [0.008, 0.008, 0.004, 0.004, 0.002, 0.002])
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        LRScheduler("WarmRestartLR", min_lr=0.01, max_lr=0.01),
+        LRScheduler("CyclicLR", base_lr=0.01, max_lr=0.01, base_momentum=0.9, max_momentum=0.9),
+    ],
+)
+def test_a_schedule_that_sets_one_rate_keeps_the_rules_apart(schedule):
+    constant = regressor(learning_rate=0.01, schedule="constant").fit(X, y)
+    assert_allclose(regressor(callbacks=[schedule]).fit(X, y).predict(X), constant.predict(X))

@@ -1,0 +1,79 @@
+"""Which rows are copies of each other, and so one piece of evidence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+# Equal rows are a cell, which new rows will fall in too, if chance gives this share of them.
+CHANCE_SHARE = 0.25
+# They also are if their targets differ, and they are this many or the table has few others.
+CELL_ROWS, FEW_DISTINCT = 20, 50
+# Whatever their targets, so are this many rows that make up this share of the table.
+LARGE_CELL_ROWS, LARGE_CELL_SHARE = 30, 0.05
+# A column of numbers with more values than this is a measurement, which chance seldom repeats.
+MAX_STEPS = 32
+_MIXER = np.uint64(1_000_003)
+
+
+def find_copies(columns: Sequence[np.ndarray], targets: np.ndarray) -> np.ndarray | None:
+    """Return a number for each row that only its copies share, or None if no row has any.
+
+    `columns` are those that the model uses: integers for levels, floats for measurements, or
+    `fingerprints`. The numbers rise in the order in which they first occur.
+    """
+    n_rows = len(targets)
+    cells = _numbered(columns, n_rows)
+    if cells.max() + 1 == n_rows:
+        return None
+    outcomes = _numbered(list(targets.reshape(n_rows, -1).T), n_rows)
+    alike = _numbered([cells, outcomes], n_rows)
+    size, n_alike = _sizes(cells), _sizes(alike)
+    is_cell = (
+        (_expected_by_chance(columns, size) >= CHANCE_SHARE * size)
+        | ((n_alike < size) & ((size >= CELL_ROWS) | (cells.max() < FEW_DISTINCT)))
+        | (size >= max(LARGE_CELL_ROWS, LARGE_CELL_SHARE * n_rows))
+    )
+    # Even in a cell, rows are copies if they alone have their target, and targets are noisy.
+    betrayed = (_sizes(outcomes) == n_alike) & (alike.max() > cells.max())
+    within = np.where(betrayed, alike, n_rows + np.arange(n_rows))
+    copies = pd.factorize(np.where(is_cell, n_rows + within, cells))[0]
+    return None if copies.max() + 1 == n_rows else copies
+
+
+def originals(copies: np.ndarray | None) -> np.ndarray | slice:
+    """Return the first row of each set of copies."""
+    return slice(None) if copies is None else np.unique(copies, return_index=True)[1]
+
+
+def fingerprints(rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """Return an unsigned number for each array that only equal arrays share."""
+    hashes = np.array([hash(row.tobytes()) for row in rows])
+    return pd.factorize(hashes)[0].astype(np.uint64)
+
+
+def _numbered(columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
+    hashes = np.zeros(n_rows, np.uint64)
+    for values in columns:
+        # Adding zero gives -0.0 the bits of 0.0, and every NaN is given the same bits.
+        plain = np.where(np.isnan(values), np.nan, values + 0)
+        hashes = hashes * _MIXER + pd.util.hash_array(plain)
+    return pd.factorize(hashes)[0]
+
+
+def _sizes(numbers: np.ndarray) -> np.ndarray:
+    return np.bincount(numbers)[numbers]
+
+
+def _expected_by_chance(columns: Sequence[np.ndarray], size: np.ndarray) -> np.ndarray:
+    """Return how many rows would equal each row if the columns were independent."""
+    expected = np.full(len(size), float(len(size)))
+    for values in columns:
+        if values.dtype == np.uint64:
+            return 0 * expected
+        numbers = pd.factorize(values, use_na_sentinel=False)[0]
+        is_measurement = values.dtype.kind == "f" and numbers.max() >= MAX_STEPS
+        expected *= (_sizes(numbers) - size * is_measurement) / len(size)
+        if expected.max() < CHANCE_SHARE:
+            break
+    return expected
