@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
 
 from sktorch_tab import TabularEmbedder, make_tabular_pipeline, save
-from sktorch_tab._export.files import FORMAT_VERSION
+from sktorch_tab._estimators.state import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "export/fixtures"
 # Plain arithmetic rather than a generator, so that the rows never change.

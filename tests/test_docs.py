@@ -1,5 +1,6 @@
 """The code in the README and the manual runs, also from an installed copy."""
 
+import doctest
 import os
 import re
 import shutil
@@ -9,6 +10,8 @@ import sys
 import matplotlib.pyplot as plt
 import pytest
 from helpers import ROOT
+
+import sktorch_tab
 
 
 def python_blocks(page):
@@ -27,6 +30,14 @@ def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {"__name__": "page"})
     plt.close("all")
+
+
+@pytest.mark.parametrize("name", [name for name in sktorch_tab.__all__ if name[0].isupper()])
+def test_docstring(name):
+    """pytest looks for examples by file, and these classes carry their public module's name."""
+    thing = getattr(sktorch_tab, name)
+    example = doctest.DocTestParser().get_doctest(thing.__doc__, {name: thing}, name, None, None)
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

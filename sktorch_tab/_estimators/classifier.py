@@ -1,23 +1,43 @@
 """What makes an estimator a classifier."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
-from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators.base import NeuralEstimator
-from sktorch_tab._estimators.samples import Sample
-from sktorch_tab._inputs.targets import ClassTarget, read_weights
-from sktorch_tab._training.batches import Rows
-from sktorch_tab._training.calibration import balancing_logits, best_temperature, disagreement
-from sktorch_tab._training.inference import held_out_outputs, module_outputs
+from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._heads.classes import Probabilities
+from sktorch_tab._inputs.targets import read_weights
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@dataclass(frozen=True)
+class Classification:
+    """The task of a classifier."""
+
+    class_weight: Any = None
+
+    def learn_head(self, rows: RawRows, classes: Any) -> Probabilities:
+        head = Probabilities.learn(rows.y, classes)
+        return (
+            head
+            if self.class_weight is None
+            else head.weighted(self.class_weight, rows.y, rows.weights)
+        )
+
+    def row_weights(self, head: Probabilities, rows: RawRows) -> np.ndarray | None:
+        if self.class_weight is None:
+            return rows.weights
+        weights: Any = read_weights(
+            head.row_weights(self.class_weight, rows.y), len(rows.y), "class_weight"
+        )
+        # A class of zero weight keeps its rows, and a mean over those alone must still exist.
+        weights = np.maximum(weights, 1e-12 * weights.max())
+        return weights if rows.weights is None else weights * rows.weights
+
+
 class Classifier(ClassifierMixin, NeuralEstimator):
     """Classes or a multilabel matrix in, calibrated probabilities out."""
 
@@ -26,18 +46,15 @@ class Classifier(ClassifierMixin, NeuralEstimator):
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
-        check_is_fitted(self)
-        return self._target.classes
+        return self._head.classes
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's most probable label, or its labels as 0 and 1 if multilabel."""
-        outputs = self._outputs(X)
-        return self._target.predictions(outputs)
+        return self._head.predictions(self._outputs(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        outputs = self._outputs(X)
-        return self._target.probabilities(outputs)
+        return self._head.probabilities(self._outputs(X))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
@@ -57,43 +74,12 @@ class Classifier(ClassifierMixin, NeuralEstimator):
             raise ValueError(f"classes={classes!r} differs from those so far: {self.classes_!r}.")
         return self._partial_fit(X, y, classes, sample_weight)
 
-    def _learn_target(self, sample: Sample, classes: Any) -> ClassTarget:
-        target = ClassTarget.learn(sample.y, classes)
-        if self.class_weight is None or target.multilabel:
-            return target
-        if isinstance(self.class_weight, list):
-            raise ValueError("class_weight may be a list only if y is multilabel. Pass a dict.")
-        y = sample.y.ravel() if isinstance(self.class_weight, str) else target.classes
-        weights = compute_class_weight(
-            self.class_weight,
-            classes=target.classes,
-            y=y,
-            sample_weight=sample.weights if isinstance(self.class_weight, str) else None,
-        )
-        return replace(target, weights=read_weights(weights, len(weights), "class_weight"))
+    @property
+    def _head(self) -> Probabilities:
+        return cast(Probabilities, self._fitted.head)
 
-    def _row_weights(self, sample: Sample) -> np.ndarray | None:
-        if self._target.weights is not None:
-            weights = self._target.weights[self._target.encode(sample.y.ravel())]
-        elif self.class_weight is not None and self._target.multilabel:
-            weights = compute_sample_weight(self.class_weight, sample.y)
-        else:
-            return sample.weights
-        checked: Any = read_weights(weights, len(weights), "class_weight")
-        # A class of zero weight keeps its rows, and a mean over those alone must still exist.
-        checked = np.maximum(checked, 1e-12 * checked.max())
-        return checked if sample.weights is None else checked * sample.weights
-
-    def _calibrate(self, rows: Rows, held: Rows | None, is_representative: bool) -> None:
-        target, module = self._target, self.net_.module_
-        target.shift = 0.0
-        if held:
-            logits = held_out_outputs(module, held, self.device_)
-            target.temperature = best_temperature(self.net_.criterion_, logits, held)
-            target.temperature /= disagreement(module, rows, self.device_).mean()
-            target.shift = balancing_logits(
-                target, module_outputs(module, rows.inputs, self.device_), rows
-            )
+    def _task(self) -> Classification:
+        return Classification(self.class_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

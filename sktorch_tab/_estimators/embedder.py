@@ -7,24 +7,47 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._estimators.parameters import documented, is_auto, layer_sizes
-from sktorch_tab._estimators.samples import Sample
-from sktorch_tab._estimators.table_input import TabularEstimator
+from sktorch_tab._estimators.base import NeuralEstimator
+from sktorch_tab._estimators.classifier import Classification
+from sktorch_tab._estimators.docstrings import documented
+from sktorch_tab._estimators.parameters import is_auto, layer_sizes
+from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._estimators.regressor import Regression
+from sktorch_tab._estimators.table_estimator import TableEstimator
+from sktorch_tab._estimators.table_input import TableInput
 from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
-from sktorch_tab._inputs.means import Supervision
-from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._inputs.targets import ClassTarget, NumberTarget, Target
+from sktorch_tab._heads.head import Head
+from sktorch_tab._heads.means import SquaredError
+from sktorch_tab._storage.records import public
 from sktorch_tab._training.inference import by_chunks
 
 # With `task="auto"`, whole numbers are classes up to this many distinct values.
 MAX_INTEGER_CLASSES = 30
 
 
+@dataclass(frozen=True)
+class _EitherTask:
+    """Classification or regression, as `task` or else the target says."""
+
+    task: str
+
+    def learn_head(self, rows: RawRows, classes: Any) -> Head:
+        y, is_number = rows.y, self.task == "regression"
+        if is_auto(self.task) and y.dtype.kind in "iuf":
+            n_classes = MAX_INTEGER_CLASSES if y[0].size == 1 else 2
+            is_number = bool((y % 1).any()) or len(pd.unique(y.ravel())) > n_classes
+        return (Regression(SquaredError) if is_number else Classification()).learn_head(
+            rows, classes
+        )
+
+    def row_weights(self, head: Head, rows: RawRows) -> np.ndarray | None:
+        return rows.weights
+
+
 @documented
-@dataclass(kw_only=True, repr=False, eq=False)
-class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TabularEstimator):
+@public
+class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
     """Train on a target, and transform rows into the network's last hidden layer.
 
     Rows that are alike for predicting the target end up close together. It takes no target
@@ -61,42 +84,33 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Tabular
 
     def transform(self, X: Any) -> np.ndarray:
         """Return each row's representation, of shape (n_samples, n_members * last layer)."""
-        inputs = self._inputs(X)
+        inputs = self._encoder.encode(self._read(X, reset=False))
+        return by_chunks(
+            lambda module, batch: module.represent(**batch), self.net_.module_, inputs, self.device_
+        )
 
-        def represent(module: Any, batch: dict[str, Any]) -> Any:
-            return module.dense.last_hidden(module.first_layer(**batch)).flatten(0, 1)
-
-        return by_chunks(represent, self.net_.module_, inputs, self.device_)
+    @property
+    def resolved_params_(self) -> dict[str, Any]:
+        """What each parameter that can be "auto" came to."""
+        task = "classification" if self._fitted.head.is_classifier else "regression"
+        return super().resolved_params_ | {"task": task}
 
     @property
     def _n_features_out(self) -> int:
-        check_is_fitted(self)
-        n_members, _, width = self.net_.module_.dense.output.weight.shape
-        return int(n_members * width)
+        return self.net_.module__n_members * self.net_.module__hidden_layer_sizes[-1]
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _input(self) -> TableInput:
+        return TableInput(self, takes_means=False)
+
+    def _task(self) -> _EitherTask:
         if not is_auto(self.hidden_layer_sizes) and not layer_sizes(self.hidden_layer_sizes, ()):
             raise ValueError(
                 "hidden_layer_sizes is empty, so there is no representation to return."
             )
+        return _EitherTask(self.task)
 
-    def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
-        return super()._learn_encoder(sample, None)
-
-    def _learn_target(self, sample: Sample, classes: Any) -> Target:
-        y, is_number = sample.y, self.task == "regression"
-        if self.task == "auto" and y.dtype.kind in "iuf":
-            n_classes = MAX_INTEGER_CLASSES if y[0].size == 1 else 2
-            is_number = bool((y % 1).any()) or len(pd.unique(y.ravel())) > n_classes
-        if is_number:
-            return NumberTarget.learn(y, sample.weights, "squared_error", None)
-        return ClassTarget.learn(y)
-
-    def _predictor(self) -> Any:
-        model = TabularClassifier() if isinstance(self._target, ClassTarget) else TabularRegressor()
-        model._set_fitted_state(self._fitted_state())
-        return model
+    def _predictor(self, head: Head) -> NeuralEstimator:
+        return TabularClassifier() if head.is_classifier else TabularRegressor()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,21 +1,56 @@
-"""What each parameter may be, and how the shared ones are documented."""
+"""The parameters that all estimators share, and what each parameter may be."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from textwrap import indent
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, dataclass_transform
+from weakref import WeakSet
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 
-from sktorch_tab._training.callbacks import is_callback
 from sktorch_tab._training.devices import PRECISIONS
-from sktorch_tab._training.losses import REGRESSION_LOSSES
+from sktorch_tab._training.user_callbacks import is_callback
 from sktorch_tab.nn._members import ACTIVATIONS
 
-T = TypeVar("T")
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class _Annotated(BaseEstimator):
+    """Makes a subclass's annotated attributes its parameters, unless it has an `__init__`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__init__ is object.__init__ or cls.__init__ in _GENERATED_INITS:
+            _GENERATED_INITS.add(dataclass(kw_only=True, repr=False, eq=False)(cls).__init__)
+
+
+_GENERATED_INITS: WeakSet[Any] = WeakSet()
+
+
+class Parameters(_Annotated):
+    """What every network estimator can be told."""
+
+    hidden_layer_sizes: Any = "auto"
+    activation: str = "silu"
+    dropout: float | str = "auto"
+    optimizer: Any = "auto"
+    learning_rate: float | str = "auto"
+    weight_decay: float | str = "auto"
+    schedule: str | None = "auto"
+    average_weights: bool = True
+    batch_size: int | str = "auto"
+    max_epochs: int | str = "auto"
+    cv: Any = "auto"
+    early_stopping: bool | str = "auto"
+    scoring: Any = None
+    patience: int = 6
+    callbacks: Any = None
+    device: str = "auto"
+    precision: str = "auto"
+    random_state: Any = None
+    verbose: bool | int = False
 
 
 class Rule(NamedTuple):
@@ -64,7 +99,7 @@ ALLOWED: dict[str, list[Any]] = {
     "image_shape": [None, SIZES],
     "kernel_size": [COUNT],
     "learning_rate": ["auto", _number("a positive number", Real, lambda v: 0 < v < math.inf)],
-    "loss": [*REGRESSION_LOSSES],
+    "loss": [Rule("the name of a loss", lambda v: isinstance(v, str))],
     "max_epochs": ["auto", COUNT],
     "n_layers": [COUNT],
     "n_members": [COUNT],
@@ -77,6 +112,7 @@ ALLOWED: dict[str, list[Any]] = {
         ),
     ],
     "patience": [COUNT],
+    "pooling": [None, Rule("the name of a pooling", lambda v: isinstance(v, str))],
     "precision": ["auto", *PRECISIONS],
     "quantile": [None, SHARE],
     "random_state": [
@@ -114,20 +150,30 @@ _ONE_PASS = {
 }
 
 
-def check_parameters(estimator: BaseEstimator) -> None:
+def parameters_of(estimator: Parameters) -> dict[str, Any]:
+    """Return all annotated parameters, also those that a subclass's own `__init__` hides."""
+    return {field.name: getattr(estimator, field.name) for field in fields(estimator)}
+
+
+def check_parameters(estimator: Parameters) -> None:
     """Raise for the first parameter of `estimator` that is not allowed."""
-    for name, value in estimator.get_params(deep=False).items():
+    for name, value in parameters_of(estimator).items():
         if name in ALLOWED:
             check_value(name, value, ALLOWED[name])
 
 
-def fixed_parameters(estimator: BaseEstimator) -> dict[str, str]:
+def fixed_parameters(estimator: Parameters) -> dict[str, str]:
     """Return in words the parameters that `partial_fit` cannot follow if they change."""
-    parameters = estimator.get_params(deep=False)
-    return {name: _in_words(name, parameters[name]) for name in parameters.keys() - _FREE}
+    return fixed_in_words(parameters_of(estimator))
 
 
-def check_unchanged(estimator: BaseEstimator, fixed: dict[str, str]) -> None:
+def fixed_in_words(parameters: dict[str, Any]) -> dict[str, str]:
+    """Return those of `parameters` that `fixed_parameters` gives."""
+    names = sorted((parameters.keys() & ALLOWED.keys()) - _FREE)
+    return {name: _in_words(name, parameters[name]) for name in names}
+
+
+def check_unchanged(estimator: Parameters, fixed: dict[str, str]) -> None:
     """Raise if a parameter has changed to something that `partial_fit` would not obey."""
     for name, words in sorted(fixed_parameters(estimator).items()):
         if words != fixed.get(name, words) and words not in _ONE_PASS.get(name, ()):
@@ -172,98 +218,3 @@ def decided(value: Any, default: Any) -> Any:
 def layer_sizes(value: Any, default: tuple[int, ...]) -> list[int]:
     """Return a parameter that lists widths as plain integers."""
     return [int(size) for size in np.atleast_1d(decided(value, default))]
-
-
-SHARED_DOCS = {
-    "table_parameters": """\
-embedding_dim : int, "half" or "auto", default="auto"
-    The width of each level's vector. "half" is ceil(levels / 2). "auto" gives a column of up
-    to 16 levels one flag for each, and a larger one vectors of 8.
-categorical_features : list of names or positions, or a mask, default=None
-    Columns to read as levels, besides those detected. This overrides every guess.
-text_features : list of names or positions, or a mask, default=None
-    Columns to read as free text, besides those detected.
-numeric_encoding : {"auto", "standard", "none"}, default="auto"
-    "auto" scales by median and quartiles, stops at the range seen in `fit`, and adds ramps
-    between quantiles. "standard" scales by mean and deviation. "none" leaves numbers alone.""",
-    "training_parameters": """\
-activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}
-    The default is "silu", and for images "relu".
-dropout : float or "auto", default="auto"
-    The share of hidden units dropped in training. For tables, "auto" follows the noise in the
-    target from epoch to epoch.
-optimizer : "auto" or a torch.optim class, default="auto"
-    "auto" is Muon for hidden matrices and AdamW for the rest, with an input gate for tables
-    and label smoothing for sequences and images. A class steps every weight and adds nothing.
-learning_rate : float or "auto", default="auto"
-    The peak rate. With the default optimizer it is AdamW's, and Muon runs at 20 times it.
-    With a class, "auto" is that class's own default.
-weight_decay : float or "auto", default="auto"
-    With the default optimizer, the decoupled decay of the layers' weights, which for tables
-    "auto" raises when the held-out rows show overfitting. With a class it is passed on, and
-    "auto" is that class's own default.
-schedule : {"auto", "cosine", "constant", None}, default="auto"
-    How the rate changes. None is "constant". "auto" is "cosine", unless `callbacks` holds
-    an `LRScheduler`.
-average_weights : bool, default=True
-    Whether to validate and keep a moving average of the weights.
-batch_size : int or "auto", default="auto"
-    "auto" follows the size of the data.
-max_epochs : int or "auto", default="auto"
-    "auto" follows the number of batches in an epoch.
-cv : "auto", int, splitter, list of index pairs or None, default="auto"
-    Which rows are held out. Member k uses split k modulo the number of splits. For tables
-    "auto" is one fold a member, or a fifth of the rows for a single member. For sequences and
-    images it is a fifth if `early_stopping` or `scoring` asks for it, and otherwise none. If
-    an explicit `cv` leaves rows out of all training, the members are refitted on every row.
-early_stopping : bool or "auto", default="auto"
-    Whether to stop when the held-out rows stop improving, and go back to the best epoch.
-    "auto" does so wherever rows are held out, except for a linear model with ample rows.
-scoring : str or callable, default=None
-    A scikit-learn scorer to stop on, in place of the loss. It is `valid_score` in `history_`.
-patience : int, default=6
-    How many epochs without a gain end the training.
-callbacks : list of skorch callbacks, default=None
-    They run in skorch's own loop, beside ours.
-device : str, default="auto"
-    "auto" takes CUDA where there is one. "cuda" without a GPU warns and uses the CPU.
-precision : {"auto", "bfloat16", "float32", "float64"}, default="auto"
-    The number format in training. "auto" is bfloat16 where the processor has it natively, and
-    otherwise float32. Predictions are made in float32 or better.
-random_state : int, RandomState or None, default=None
-    An integer gives the same model each time. Global generators are never used.
-verbose : bool, default=False
-    Whether to show a progress bar, and each epoch's losses and accuracy.""",
-    "class_weight": """\
-class_weight : dict or "balanced", default=None
-    A weight for the rows of each class. It shifts the probabilities towards heavy classes.""",
-    "attributes": """\
-net_ : skorch.NeuralNet
-    The trained net, kept on the CPU. Its module takes encoded rows.
-history_ : DataFrame
-    One row for each epoch. The losses of a regressor are those of its scaled target.
-n_iter_ : int
-    The number of epochs that ran.
-best_epoch_ : int
-    The epoch whose weights were kept.
-device_ : str
-    Where the training ran.""",
-    "table_attributes": """\
-column_kinds_ : DataFrame
-    For each column, the `kind` that it was read as and the `encoding` that it got.
-feature_importances_ : ndarray of shape (n_features,)
-    Each column's share of the loss that is added by shuffling columns among held-out rows.
-level_vectors_ : dict of DataFrame
-    For each column of levels, the learnt vector of each level, indexed by level.
-n_features_in_ : int
-feature_names_in_ : ndarray of str""",
-}
-
-
-def documented(cls: type[T]) -> type[T]:
-    """Fill the shared passages into the docstring of `cls`."""
-    for name, text in SHARED_DOCS.items():
-        line = next((s for s in (cls.__doc__ or "").splitlines() if s.strip() == f"<{name}>"), None)
-        if line and cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace(line, indent(text, line.removesuffix(f"<{name}>")))
-    return cls

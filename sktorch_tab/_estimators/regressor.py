@@ -1,18 +1,33 @@
 """What makes an estimator a regressor."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
-from sktorch_tab._estimators.samples import Sample
-from sktorch_tab._inputs.targets import LOG_LINK_LOSSES, NumberTarget
+from sktorch_tab._estimators.parameters import SHARE, check_value
+from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._heads.numbers import LOSSES, Numbers
+from sktorch_tab._training.inference import module_outputs
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@dataclass(frozen=True)
+class Regression:
+    """The task of a regressor."""
+
+    loss: type[Numbers]
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def learn_head(self, rows: RawRows, classes: Any) -> Numbers:
+        return self.loss.learn(rows.y, rows.weights, **self.options)
+
+    def row_weights(self, head: Numbers, rows: RawRows) -> np.ndarray | None:
+        return rows.weights
+
+
 class Regressor(RegressorMixin, NeuralEstimator):
     """One or several numbers in, and predictions in the same units out."""
 
@@ -21,28 +36,54 @@ class Regressor(RegressorMixin, NeuralEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return predictions of shape (n_samples,), or (n_samples, n_targets)."""
-        outputs = self._outputs(X)
-        return self._target.predictions(outputs)
+        return self._head.predictions(self._outputs(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return bounds that hold the share `coverage` of new targets.
+
+        They come from the errors on the rows that `fit` held out, and are wider where those were
+        larger. For a forecast, hold out the newest rows, with a time split or `X_val`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2), or (n_samples, n_targets, 2)
+        """
+        model = self._fitted
+        check_value("coverage", coverage, [SHARE])
+        inputs = model.encoder.encode(self._read(X, reset=False))
+        numbers, codes = model.encoder.clues(inputs)
+        outputs = module_outputs(model.net.module_, inputs, model.notes.device)
+        return self._head.intervals(outputs, [*numbers, *codes], coverage)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
 
-        The first call, or an earlier `fit`, fixes the encodings and the target's scale. A call
-        that fails leaves the model as it was.
+        The first call, or an earlier `fit`, fixes the kinds and the levels. A call that fails
+        leaves the model as it was.
         """
         return self._partial_fit(X, y, None, sample_weight)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        if self.quantile is not None and self.loss != "quantile":
-            raise ValueError(f"quantile={self.quantile} needs loss='quantile', not {self.loss!r}.")
+    @property
+    def _head(self) -> Numbers:
+        return cast(Numbers, self._fitted.head)
 
-    def _learn_target(self, sample: Sample, classes: Any) -> NumberTarget:
-        quantile = float(self.quantile or 0.5) if self.loss == "quantile" else None
-        return NumberTarget.learn(sample.y, sample.weights, self.loss, quantile)
+    def _task(self) -> Regression:
+        check_value("loss", self.loss, [*LOSSES])
+        owners = {option: name for name, loss in LOSSES.items() for option in loss.options}
+        given = {
+            option: value for option in owners if (value := getattr(self, option, None)) is not None
+        }
+        if unwanted := sorted(given.keys() - set(LOSSES[self.loss].options)):
+            option = unwanted[0]
+            raise ValueError(
+                f"{option}={given[option]} needs loss={owners[option]!r}, not {self.loss!r}."
+            )
+        return Regression(LOSSES[self.loss], given)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss in LOG_LINK_LOSSES
+        tags.target_tags.positive_only = any(
+            self.loss == name and loss.lowest >= 0 for name, loss in LOSSES.items()
+        )
         return tags

@@ -1,33 +1,34 @@
-"""What makes an estimator tabular: how it reads a table, and the network that suits one."""
+"""What a table decides in a fit: its encoder, and the network and the training that suit it."""
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sktorch_tab._estimators.base import NeuralEstimator
-from sktorch_tab._estimators.parameters import decided, is_auto, layer_sizes
-from sktorch_tab._estimators.samples import Sample
-from sktorch_tab._estimators.table_reports import column_kinds, level_vectors
-from sktorch_tab._inputs.kinds import Kind
-from sktorch_tab._inputs.means import Supervision
+from sktorch_tab._estimators.input import Input
+from sktorch_tab._estimators.model import Model
+from sktorch_tab._estimators.parameters import Parameters, decided, is_auto, layer_sizes
+from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._inputs.tables import Survey, TableEncoder
-from sktorch_tab._inputs.tokens import column_at
-from sktorch_tab._training.batches import Rows
-from sktorch_tab._training.importance import added_losses
+from sktorch_tab._inputs.tables.column import Lesson, column_at
+from sktorch_tab._inputs.tables.encoder import TableEncoder
+from sktorch_tab._inputs.tables.levels import LevelColumn
+from sktorch_tab._inputs.tables.survey import TableSurvey
+from sktorch_tab._inputs.tables.target_means import Supervision
+from sktorch_tab._inputs.tables.text import TextColumn
+from sktorch_tab._inputs.tables.times import TimeColumn
+from sktorch_tab._inspection.importances import importances
+from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.splits import deals_own_folds
 from sktorch_tab._training.trainer import Plan, with_knots
-from sktorch_tab.nn import EmbeddingMLP
-from sktorch_tab.preprocessing._frames import read_frame
+from sktorch_tab.nn._embedding_mlp import EmbeddingMLP, embedding_widths
 
 # The width of the two hidden layers, from this many rows on.
 WIDTHS = {0: 64, 100_000: 96, 1_000_000: 128}
@@ -42,12 +43,10 @@ FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 14, 32, 128
 SMALLEST_BATCH, USUAL_BATCH, LARGEST_BATCH = 16, 512, 2048
 # With this many rows for each weight, a linear model has nothing to overfit.
 AMPLE_ROWS = 20
-RULES = [("gate", "gate"), ("dense.hidden.*.weight", "muon")]
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
-class TabularEstimator(NeuralEstimator):
-    """A frame, an array or a sparse matrix in, through an `EmbeddingMLP`."""
+class TableParameters(Parameters):
+    """What a tabular estimator can be told besides."""
 
     n_members: int = 8
     embedding_dim: int | str = "auto"
@@ -55,73 +54,46 @@ class TabularEstimator(NeuralEstimator):
     text_features: Any = None
     numeric_encoding: str = "auto"
 
-    _module_class = EmbeddingMLP
 
-    @property
-    def column_kinds_(self) -> pd.DataFrame:
-        """For each column, the `kind` that it was read as and the `encoding` that it got."""
-        check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        return column_kinds(self._encoder, names)
+class TableInput(Input):
+    """A frame or a sparse matrix, through an `EmbeddingMLP`."""
 
-    @property
-    def level_vectors_(self) -> dict[Any, pd.DataFrame]:
-        """For each column of levels, the learnt vector of each level."""
-        check_is_fitted(self)
-        return level_vectors(self._encoder, self.net_.module_)
+    module = EmbeddingMLP
+    params: TableParameters
 
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the loss that shuffling columns adds."""
-        check_is_fitted(self)
-        if self._importances is None:
-            raise AttributeError("feature_importances_ is measured by fit, not by partial_fit.")
-        return self._importances
-
-    @property
-    def _n_members(self) -> int:
-        return int(self.n_members)
-
-    def _read(self, X: Any, *, reset: bool) -> Any:
-        if not sparse.issparse(X):
-            frame = read_frame(self, X, reset=reset)
-            if not reset and frame is X and not hasattr(self, "feature_names_in_"):
-                self._check_labels(frame.columns)
-            return frame
-        matrix = validate_data(
-            self, X, reset=reset, accept_sparse="csc", ensure_all_finite="allow-nan"
+    def __init__(self, params: TableParameters, takes_means: bool = True) -> None:
+        super().__init__(params)
+        self.takes_means, self.n_members = takes_means, params.n_members
+        self.is_linear = not is_auto(params.hidden_layer_sizes) and not np.size(
+            params.hidden_layer_sizes
         )
-        return sparse.csc_array(matrix, dtype=np.float64)
+        self.may_stretch = not self.is_linear
 
-    def _check_labels(self, labels: pd.Index) -> None:
-        """scikit-learn checks the order of the columns only where their names are text."""
-        encoder = getattr(self, "_encoder", None)
-        for column in [*encoder.quantities, *encoder.levels] if encoder else []:
-            if column.name in labels and labels[column.position] != column.name:
-                raise ValueError(
-                    f"Column {column.name} was at position {column.position} in fit. The "
-                    "columns must be in the same order as they were in fit."
-                )
+    def cv(self) -> Any:
+        return self.params.cv
 
-    def _cv(self, sample: Sample) -> Any:
-        return self.cv
-
-    def _survey(self, sample: Sample) -> tuple[Any, list[np.ndarray]]:
-        levels = _positions(self.categorical_features, sample.X, "categorical_features")
-        texts = _positions(self.text_features, sample.X, "text_features")
+    def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
+        levels = _positions(self.params.categorical_features, rows.X, "categorical_features")
+        texts = _positions(self.params.text_features, rows.X, "text_features")
         if both := sorted(set(levels) & set(texts)):
-            names = [column_at(sample.X, position).name for position in both]
+            names = [column_at(rows.X, position).name for position in both]
             raise ValueError(f"{names} are in both categorical_features and text_features.")
-        declared = dict.fromkeys(levels, Kind("levels")) | dict.fromkeys(texts, Kind("text"))
-        survey = Survey.of(sample.X, declared)
-        return survey, survey.identity()
+        declared = dict.fromkeys(levels, LevelColumn.recognise) | dict.fromkeys(
+            texts, TextColumn.declared
+        )
+        self.surveyed, self.n_columns = TableSurvey(rows.X, declared, targets), rows.X.shape[1]
+        if isinstance(self.params.cv, TimeSeriesSplit):
+            _warn_if_unsorted(self.surveyed)
+        return self.surveyed.copies
 
-    def _units(self, sample: Sample, targets: np.ndarray) -> np.ndarray | None:
-        if sample.groups is None and deals_own_folds(self.cv):
-            sample.survey.find_entities(sample.copies, self._target.summaries(targets)[0] * 1.0)
-        if not (entities := sample.survey.entities):
-            return super()._units(sample, targets)
-        names = [column_at(sample.X, position).name for position in entities.traits[:5]]
+    def units(
+        self, copies: np.ndarray | None, head: Head, targets: np.ndarray
+    ) -> np.ndarray | None:
+        if deals_own_folds(self.params.cv):
+            self.surveyed.find_entities(head.summaries(targets)[0].astype(float))
+        if not (entities := self.surveyed.entities):
+            return copies
+        names = [self.surveyed.readings[place].name for place in entities.traits[:5]]
         warnings.warn(
             f"Many rows share their values in {names}, as the visits of one customer do. The "
             "model is validated on known and new ones alike, so it will be too sure of new ones. "
@@ -130,65 +102,79 @@ class TabularEstimator(NeuralEstimator):
             UserWarning,
             stacklevel=2,
         )
-        return entities.units(sample.copies)
+        return entities.units(copies)
 
-    def _learn_encoder(self, sample: Sample, supervision: Supervision | None) -> tuple[Any, Inputs]:
-        encoder, inputs = TableEncoder.learn(
-            sample.survey,
-            sample.weights,
-            sample.copies,
-            supervision,
-            encoding=self.numeric_encoding,
+    def learn(
+        self, rows: RawRows, supervision: Supervision | None, forecasts: bool
+    ) -> tuple[TableEncoder, Inputs]:
+        supervision = supervision if self.takes_means else None
+        encoding = decided(self.params.numeric_encoding, "ramps")
+        lesson = Lesson(
+            weights=rows.weights,
+            distinct=self.surveyed.distinct,
+            encoding=encoding,
+            n_bins=self.surveyed.n_bins(rows.weights) if encoding == "ramps" else 0,
             # Without target means, vectors are the only way to learn about many levels.
-            embed_all=supervision is None or not is_auto(self.embedding_dim),
-            dtype=self._input_dtype,
+            embeds_all=supervision is None or not is_auto(self.params.embedding_dim),
+            forecasts=forecasts,
         )
-        if isinstance(self.cv, TimeSeriesSplit):
-            _warn_if_unsorted(encoder, sample.X)
-        return encoder, inputs
+        learnt = self.surveyed.learn(lesson, supervision, self.dtype)
+        del self.surveyed  # It is as large as the table.
+        return learnt
 
-    def _widen(self, X: Any) -> None:
-        super()._widen(X)
-        knots = self._encoder.layout()["knots"]
-        if knots != self.net_.module__knots:
-            with_knots(self.net_, knots)
-            self._average = None
-
-    def _module_arguments(self, rows: Rows) -> dict[str, Any]:
+    def arguments(self, encoder: TableEncoder, rows: EncodedRows) -> dict[str, Any]:
+        params, described = self.params, encoder.layout.arguments()
         width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)
-        layout = self._encoder.layout()
-        hidden = layer_sizes(self.hidden_layer_sizes, (width, width))
-        if not hidden and decided(self.dropout, 0):
+        hidden = layer_sizes(params.hidden_layer_sizes, (width, width))
+        if not hidden and decided(params.dropout, 0):
             raise ValueError("dropout acts on hidden layers, but hidden_layer_sizes is empty.")
-        if hidden and is_auto(self.optimizer):
-            groups: dict[Any, int] = {}
-            sources = [*self._encoder.sources, *["tokens"] * bool(layout["n_tokens"])]
-            layout["gate_groups"] = [groups.setdefault(source, len(groups)) for source in sources]
         return {
-            **layout,
+            **described,
+            "knots": encoder.knots,
+            "gate_groups": encoder.layout.gate_groups()
+            if hidden and is_auto(params.optimizer)
+            else None,
             "hidden_layer_sizes": hidden,
-            "embedding_dim": self.embedding_dim,
-            "n_members": self._n_members,
+            "embedding_dim": embedding_widths(params.embedding_dim, described["cardinalities"]),
+            "n_members": int(self.n_members),
         }
 
-    @property
-    def _is_linear(self) -> bool:
-        return not is_auto(self.hidden_layer_sizes) and not np.size(self.hidden_layer_sizes)
+    def resolved(self, encoder: TableEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
+        names = {reading.position: reading.name for reading in encoder.readings}
+        widths = zip(encoder.layout.codes, arguments["embedding_dim"], strict=True)
+        return {
+            "hidden_layer_sizes": tuple(arguments["hidden_layer_sizes"]),
+            "embedding_dim": {names[block.columns[0]]: width or "flags" for block, width in widths},
+            "numeric_encoding": decided(self.params.numeric_encoding, "ramps"),
+        }
 
-    def _plan(self, n_rows: int) -> Plan:
-        plan = super()._plan(n_rows)
-        if self._is_linear and is_auto(self.early_stopping) and self.scoring is None:
-            layout = self._encoder.layout()
-            n_weights = layout["n_numbers"] + layout["n_tokens"] + sum(layout["cardinalities"])
-            n_weights += sum(map(len, layout["knots"] or ()))
+    def make_room(self, net: MemberNet, encoder: TableEncoder) -> bool:
+        if has_grown := encoder.knots != net.module__knots:
+            with_knots(net, encoder.knots)
+        return has_grown
+
+    def importances(self, model: Model, rows: EncodedRows, rng: np.random.Generator) -> np.ndarray:
+        assert isinstance(model.encoder, TableEncoder)
+        return importances(
+            model.net.module_, model.head, model.encoder.layout, rows, self.n_columns, rng
+        )
+
+    def plan(self, encoder: Any, n_rows: int, device: str) -> Plan:
+        plan, layout = super().plan(encoder, n_rows, device), encoder.layout
+        if self.is_linear and is_auto(self.params.early_stopping) and self.params.scoring is None:
+            described = layout.arguments()
+            n_weights = (
+                described["n_numbers"] + described["n_tokens"] + sum(described["cardinalities"])
+            )
+            n_weights += sum(len(block.knots) for block in layout.numbers)
             if n_rows >= AMPLE_ROWS * n_weights:  # Its best epoch would only be the luckiest.
                 return replace(plan, patience=None)
         return plan
 
-    def _default_plan(self, n_rows: int) -> Plan:
-        is_linear = self._is_linear
+    def default_plan(self, encoder: TableEncoder, n_rows: int) -> Plan:
+        is_linear = self.is_linear
         size = max(min(n_rows / FEW_BATCHES, USUAL_BATCH), n_rows / MANY_BATCHES)
-        batch_size, n_batches = self._batches(
+        batch_size, n_batches = self.batches(
             n_rows, math.ceil(np.clip(size, SMALLEST_BATCH, LARGEST_BATCH))
         )
         pace = min(1, FULL_RATE_BATCHES / n_batches) ** 0.5
@@ -198,22 +184,12 @@ class TabularEstimator(NeuralEstimator):
             batch_size=batch_size,
             max_epochs=max(MIN_EPOCHS, round(EPOCHS * pace)),
             warm_up=WARM_UP,
-            rules=RULES,
             adapts=() if is_linear else ("dropout", "weight_decay", "gate"),
             # Three digits are too few for coefficients, and for numbers that were not centred.
-            precision="float32" if is_linear or self.numeric_encoding == "none" else "bfloat16",
+            precision="float32"
+            if is_linear or self.params.numeric_encoding == "none"
+            else "bfloat16",
         )
-
-    def _learn_from(self, held: Rows | None, training: Rows, rng: np.random.Generator) -> None:
-        super()._learn_from(held, training, rng)
-        module, loss, rows = self.net_.module_, self.net_.criterion_, held or training
-        added = added_losses(module, loss, self._encoder, rows, self.n_features_in_, rng).clip(0)
-        self._importances = added / (added.sum() or 1)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
 
 def _positions(chosen: Any, table: Any, parameter: str) -> list[int]:
@@ -238,12 +214,12 @@ def _positions(chosen: Any, table: Any, parameter: str) -> list[int]:
     return positions
 
 
-def _warn_if_unsorted(encoder: TableEncoder, table: Any) -> None:
+def _warn_if_unsorted(survey: TableSurvey) -> None:
     """One sorted column of times is enough: the others may be birthdays."""
     times = {
-        column.name: pd.Series(column.read(column_at(table, column.position))).dropna()
-        for column in encoder.quantities
-        if column.kind.name == "time"
+        survey.readings[place].name: pd.Series(seconds).dropna()
+        for place, seconds in survey.values_of(TimeColumn).items()
+        if pd.Series(seconds).nunique() > 1
     }
     if times and not any(seconds.is_monotonic_increasing for seconds in times.values()):
         warnings.warn(

@@ -9,16 +9,39 @@ from typing import Any
 
 import skops.io
 from sklearn import metrics
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 from skops.io.exceptions import UntrustedTypesFoundException
 
+from sktorch_tab._estimators import state
+from sktorch_tab._estimators.embedder import TabularEmbedder
+from sktorch_tab._estimators.image import ImageClassifier
+from sktorch_tab._estimators.sequence import SequenceClassifier
+from sktorch_tab._estimators.state import FORMAT_VERSION, TREE_KEY, VERSION_KEY, StoredEstimator
+from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
+from sktorch_tab._export import format1
 from sktorch_tab._export.archive import check_archive
 from sktorch_tab._export.atomic import write_atomically
-from sktorch_tab._export.plain import is_ours, is_packed, pack, unpack
-from sktorch_tab._export.typed import check_type
+from sktorch_tab._storage.annotations import check_type
+from sktorch_tab._storage.trees import to_tree
+from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
+from sktorch_tab.preprocessing._pandas_frame import PandasFrame, prefix_transformed
 
-FORMAT_VERSION = 1
-_VERSION_KEY = "sktorch_tab_format"
+# What is stored as plain values under its own name. A subclass goes through skops.
+OURS: dict[str, Any] = {
+    thing.__name__: thing
+    for thing in (
+        *(
+            TabularClassifier,
+            TabularRegressor,
+            TabularEmbedder,
+            SequenceClassifier,
+            ImageClassifier,
+        ),
+        *(ColorNormalizer, Log10Scaler, RareLevelLumper, PandasFrame, prefix_transformed),
+    )
+}
+_READERS = {1: format1.unpack, FORMAT_VERSION: state.unpack}
 # Parts of scikit-learn's wrappers that skops does not trust by itself.
 _WRAPPER_PARTS = [
     "numpy.dtype",
@@ -27,6 +50,7 @@ _WRAPPER_PARTS = [
     "sklearn.calibration._TemperatureScaling",
     "sklearn.metrics._scorer._CurveScorer",
     "sklearn.metrics._scorer._Scorer",
+    "sklearn.utils._bunch.Bunch",
     "sklearn.utils._metadata_requests.MetadataRequest",
     "sklearn.utils._metadata_requests.MethodMetadataRequest",
 ]
@@ -41,15 +65,15 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        One of this package, or a `Pipeline` or a calibration, threshold or target wrapper that
-        holds one. Of a search, the best estimator is saved.
+        One of this package, a subclass of one, or a `Pipeline`, an ensemble or another wrapper
+        that holds some. Of a search, the best estimator is saved.
     path : str or path-like
     """
     check_is_fitted(model)
     try:
-        content = skops.io.dumps({_VERSION_KEY: FORMAT_VERSION, "model": _packed(model)})
+        content = skops.io.dumps({VERSION_KEY: FORMAT_VERSION, "model": _packed(model)})
         check_archive(content)
-        if not is_ours(model):
+        if type(model) not in OURS.values():
             # skops writes some objects of other libraries that it cannot read back.
             skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
     except Exception as error:
@@ -67,8 +91,8 @@ def load(path: str | os.PathLike[str], *, trusted: Iterable[Any] = ()) -> Any:
     ----------
     path : str or path-like
     trusted : list of types, functions or their full names, default=()
-        What the file may refer to besides this package and scikit-learn, such as your own
-        transformer in a pipeline. Name only what you know.
+        What the file may refer to besides this package and what skops trusts, such as your
+        own subclass or transformer. Name only what you know.
 
     Returns
     -------
@@ -81,16 +105,16 @@ def load(path: str | os.PathLike[str], *, trusted: Iterable[Any] = ()) -> Any:
     try:
         check_archive(content)
         stored = skops.io.loads(content, trusted=[*_known_names(), *named])
-        version = stored[_VERSION_KEY]
+        version = stored[VERSION_KEY]
         check_type("The format version", version, int)
-        if version == FORMAT_VERSION:
-            return _unpacked(stored["model"])
+        if version in _READERS:
+            return _unpacked(stored["model"], _READERS[version])
     except UntrustedTypesFoundException as error:
         raise TypeError(f"{error} If you know them, name them in load's trusted.") from None
     except Exception as error:
         raise ValueError(f"{path} is damaged, or was not written by save: {error!r}") from error
     raise ValueError(
-        f"{path} has format version {version}, but this release reads version {FORMAT_VERSION}. "
+        f"{path} has format version {version}, but this release reads up to {FORMAT_VERSION}. "
         "Upgrade sktorch-tab to open a newer file."
     )
 
@@ -101,34 +125,61 @@ def _packed(model: Any) -> Any:
             return _packed(part.best_estimator_)
         if hasattr(part, "cv_results_") and hasattr(part, "best_params_"):
             raise ValueError("A search with refit=False has no best estimator.")
-        return pack(part) if is_ours(part) else part
+        if part is prefix_transformed:
+            function = StoredEstimator(
+                kind=part.__name__, parameters={}, fitted={}, output=None, model=None
+            )
+            return dict(zip((TREE_KEY, "arrays"), to_tree(function), strict=True))
+        return state.pack(part) if type(part) in OURS.values() else part
 
     return _rebuilt(model, replace, copy)
 
 
-def _unpacked(stored: Any) -> Any:
+def _unpacked(stored: Any, reader: Callable[[dict[str, Any]], StoredEstimator]) -> Any:
+    def replace(part: Any) -> Any:
+        if type(part) is not dict or part.keys() != {TREE_KEY, "arrays"}:
+            return part
+        found = reader(part)
+        if found.kind not in OURS:
+            raise ValueError(f"It holds an unknown {found.kind!r:.60}.")
+        thing = OURS[found.kind]
+        return found.restore(thing()) if isinstance(thing, type) else thing
+
     # The objects are new, so they need no copy, which would call methods on the file's state.
-    model = _rebuilt(stored, lambda part: unpack(part) if is_packed(part) else part, lambda x: x)
+    model = _rebuilt(stored, replace, lambda part: part)
     if not hasattr(type(model), "fit"):
         raise ValueError(f"It holds a {type(model).__name__} in place of an estimator.")
     return model
 
 
-def _rebuilt(value: Any, replace: Callable[[Any], Any], twin_of: Callable[[Any], Any]) -> Any:
+def _rebuilt(root: Any, replace: Callable[[Any], Any], twin_of: Callable[[Any], Any]) -> Any:
     """Return nested scikit-learn objects as their twins, with `replace` applied to each part."""
-    if (replacement := replace(value)) is not value:
-        return replacement
-    if type(value) in (list, tuple):
-        return type(value)(_rebuilt(item, replace, twin_of) for item in value)
-    if type(value) is dict:
-        return {key: _rebuilt(item, replace, twin_of) for key, item in value.items()}
-    if not type(value).__module__.startswith("sklearn.") or not hasattr(value, "__dict__"):
-        return value
-    twin = twin_of(value)
-    vars(twin).update({k: _rebuilt(item, replace, twin_of) for k, item in vars(value).items()})
-    if not isinstance(vars(twin).get("cv"), str | int | None):
-        vars(twin)["cv"] = None
-    return twin
+    # What is shared stays shared. Each entry keeps its original alive, so that no id comes twice.
+    done: dict[int, tuple[Any, Any]] = {}
+
+    def once(value: Any) -> Any:
+        if id(value) not in done:
+            done[id(value)] = value, anew(value)
+        return done[id(value)][1]
+
+    def anew(value: Any) -> Any:
+        if (replacement := replace(value)) is not value:
+            return replacement
+        if type(value) in (list, tuple):
+            return type(value)(map(once, value))
+        if type(value) in (dict, Bunch):
+            items = type(value)()
+            dict.update(items, {key: once(item) for key, item in dict.items(value)})
+            return items
+        if not type(value).__module__.startswith("sklearn.") or not hasattr(value, "__dict__"):
+            return value
+        twin = twin_of(value)
+        vars(twin).update({name: once(item) for name, item in vars(value).items()})
+        if not isinstance(vars(twin).get("cv"), str | int | None):
+            vars(twin)["cv"] = None
+        return twin
+
+    return once(root)
 
 
 @cache
@@ -136,7 +187,7 @@ def _known_names() -> list[str]:
     scores = [
         item for name, item in vars(metrics).items() if name.endswith(("_score", "_corrcoef"))
     ]
-    return [*_WRAPPER_PARTS, *map(_full_name, scores)]
+    return [*_WRAPPER_PARTS, *map(_full_name, [*scores, *OURS.values()])]
 
 
 def _full_name(item: Any) -> str:

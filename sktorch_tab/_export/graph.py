@@ -1,32 +1,31 @@
 """A small builder for the ONNX nodes around an exported module."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from sktorch_tab._inputs.scales import Scale
-
-OPSET, ML_OPSET = 20, 4
+ML_OPSET = 4
 ML_DOMAIN = "ai.onnx.ml"
 ROWS = "rows"
 # Keeps the names of inner values apart from the users' column names.
 INNER = "\x01"
 
 
-class Graph:
-    """Nodes in the order of their use. Values are known by name, and arrays become constants."""
+class GraphBuilder:
+    """The `Graph` that columns and heads add their nodes to."""
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
         self.outputs: list[onnx.ValueInfoProto] = []
+        self.metadata: dict[str, Any] = {"inputs": {}}
 
-    def input(self, name: str, dtype: Any, *shape: int | str) -> str:
+    def input(self, name: str, form: str, dtype: Any, *shape: int | str) -> str:
         """Declare an input, whose first axis is the rows."""
+        self.metadata["inputs"][name] = form
         self.inputs.append(helper.make_tensor_value_info(name, _type(dtype), [ROWS, *shape]))
         return name
 
@@ -59,20 +58,10 @@ class Graph:
             default_tensor=numpy_helper.from_array(np.array([default], np.int64)),
         )
 
-    def scale(self, value: str, scales: Sequence[Scale], keep_gaps: bool = False) -> str:
-        """Apply one scale to each place on the last axis, as `Scale.apply` does."""
-        center, spread, low, high, fill = np.array(
-            [(s.center, s.spread, s.low, s.high, np.nan if keep_gaps else s.fill) for s in scales]
-        ).T
-        scaled = self(
-            "Min", self("Max", self("Div", self("Sub", value, center), spread), low), high
-        )
-        return self.cast(self("Where", self("IsNaN", value), fill, scaled), np.float32)
-
     def in_chunks(self, n_rows: int) -> onnx.GraphProto:
         """Return the graph, run on `n_rows` at a time so that its memory stays bounded."""
         whole = helper.make_graph(self.nodes, "chunk", self.inputs, self.outputs, self.constants)
-        body, outer = onnx.compose.add_prefix_graph(whole, f"{INNER}chunk."), Graph()
+        body, outer = onnx.compose.add_prefix_graph(whole, f"{INNER}chunk."), GraphBuilder()
         for value in (*body.input, *body.output):
             value.type.tensor_type.shape.dim[0].dim_param = "chunk_rows"
         chunks = [outer("SplitToSequence", value.name, n_rows) for value in self.inputs]

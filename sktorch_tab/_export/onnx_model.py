@@ -10,16 +10,15 @@ import onnx
 from onnx import helper
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._estimators.image import ImageClassifier
-from sktorch_tab._estimators.sequence import SequenceClassifier
-from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
+from sktorch_tab._estimators.classifier import Classifier
+from sktorch_tab._estimators.regressor import Regressor
+from sktorch_tab._estimators.table_estimator import TableEstimator
 from sktorch_tab._export.atomic import write_atomically
-from sktorch_tab._export.graph import ML_DOMAIN, ML_OPSET, OPSET, Graph, text
+from sktorch_tab._export.graph import ML_DOMAIN, ML_OPSET, GraphBuilder
 from sktorch_tab._export.onnx_modules import USUAL_STEPS, exported
-from sktorch_tab._export.onnx_tables import cannot_express, flat_steps, table_input
-from sktorch_tab._inputs.scales import Scale
-from sktorch_tab._inputs.targets import LOG_LINK_LOSSES, MAX_LOG, ClassTarget, NumberTarget
+from sktorch_tab._export.onnx_sources import cannot_express, flat_steps, raw_sources
 from sktorch_tab._training.inference import chunk_rows
+from sktorch_tab.nn._layers import ONNX_OPSET
 
 CONTRACT = {
     "number": "float64 of shape (rows,); NaN for a missing number",
@@ -52,25 +51,26 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     """
     check_is_fitted(model)
     *steps, estimator = flat_steps(getattr(model, "best_estimator_", model))
-    graph = Graph()
-    X, shape, kinds = _prepared_input(graph, estimator, steps)
+    if not isinstance(estimator, Classifier | Regressor) or _overrides_answers(estimator):
+        raise cannot_express(estimator)
+    if steps and not isinstance(estimator, TableEstimator):
+        raise cannot_express(steps[0])
+    graph, fitted = GraphBuilder(), estimator._fitted
+    sources = raw_sources(estimator, steps) if isinstance(estimator, TableEstimator) else []
+    X, shape = fitted.encoder.to_onnx(graph, sources)
     network = exported(estimator.net_.module_, shape)
     graph.nodes.append(helper.make_node("Identity", [X], [network.graph.input[0].name]))
     graph.nodes += network.graph.node
     graph.constants += network.graph.initializer
-    outputs = graph.cast(network.graph.output[0].name, np.float64)
-    metadata = {
-        "inputs": kinds,
-        "input_contract": {kind: CONTRACT[kind] for kind in kinds.values()},
-    }
-    if isinstance(estimator._target, ClassTarget):
-        _classes(graph, outputs, estimator._target)
-        metadata["classes"] = estimator.classes_.tolist()
-    else:
-        _numbers(graph, outputs, estimator._target)
+    fitted.head.to_onnx(graph, graph.cast(network.graph.output[0].name, np.float64))
+    contract = {form: CONTRACT[form] for form in graph.metadata["inputs"].values()}
+    metadata = graph.metadata | {"input_contract": contract}
     result = helper.make_model(
         graph.in_chunks(chunk_rows(math.prod(size or USUAL_STEPS for size in shape))),
-        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(ML_DOMAIN, ML_OPSET)],
+        opset_imports=[
+            helper.make_opsetid("", ONNX_OPSET),
+            helper.make_opsetid(ML_DOMAIN, ML_OPSET),
+        ],
         ir_version=network.ir_version,
         producer_name="sktorch-tab",
     )
@@ -79,55 +79,9 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     write_atomically(path, result.SerializeToString())
 
 
-def _prepared_input(
-    graph: Graph, estimator: Any, steps: list[Any]
-) -> tuple[str, tuple[int | None, ...], dict[str, str]]:
-    """Return the module's input, the shape of one row of it, and the kind of each raw input."""
-    if type(estimator) in (TabularClassifier, TabularRegressor):
-        X, kinds = table_input(graph, estimator, steps)
-        return X, (len(estimator._encoder.sources),), kinds
-    if steps or type(estimator) not in (SequenceClassifier, ImageClassifier):
-        raise cannot_express(
-            steps[0] if isinstance(estimator, SequenceClassifier | ImageClassifier) else estimator
-        )
-    encoder = estimator._encoder
-    if isinstance(estimator, ImageClassifier):
-        return graph.input("X", np.float32, *encoder.shape), encoder.shape, {"X": "images"}
-    scales = [scale or Scale(low=0, high=0) for scale in encoder.scales]
-    X = graph.scale(graph.input("X", np.float64, "steps", len(scales)), scales, keep_gaps=True)
-    return X, (None, len(scales)), {"X": "sequences"}
-
-
-def _classes(graph: Graph, logits: str, target: ClassTarget) -> None:
-    logits, classes = (
-        graph("Add", graph("Div", logits, target.temperature), target.shift),
-        target.classes,
+def _overrides_answers(estimator: Any) -> bool:
+    """Return whether a user's subclass may answer otherwise than its model does."""
+    methods = (
+        getattr(type(estimator), name, None) for name in ("predict", "predict_proba", "_read")
     )
-    if target.multilabel:
-        graph.output(
-            "label", graph.cast(graph("Greater", logits, 0.0), np.int64), np.int64, len(classes)
-        )
-    else:
-        labels = classes if classes.dtype.kind in "biuf" else text(*map(str, classes))
-        best = graph("ArgMax", logits, axis=1, keepdims=0)
-        graph.output("label", graph("Gather", labels, best), labels.dtype)
-    probabilities = graph("Sigmoid" if target.multilabel else "Softmax", logits)
-    graph.output("probabilities", probabilities, np.float64, len(classes))
-
-
-def _numbers(graph: Graph, outputs: str, target: NumberTarget) -> None:
-    outputs = graph("Mul", outputs, target.slope)
-    if target.bends is not None:
-        points, added = target.bends.swapaxes(0, 1)
-        passed = graph("Sub", graph("Unsqueeze", outputs, [2]), points[:, :-1])
-        ramps = graph("Clip", graph("Div", passed, np.diff(points)), 0.0, 1.0)
-        rise = graph("ReduceSum", graph("Mul", ramps, np.diff(added)), [2], keepdims=0)
-        outputs = graph("Add", outputs, graph("Add", rise, added[:, 0]))
-    outputs = graph("Add", outputs, target.shift)
-    if target.loss in LOG_LINK_LOSSES:
-        outputs = graph("Exp", graph("Clip", outputs, -MAX_LOG, MAX_LOG))
-    values = graph("Add", graph("Mul", outputs, target.spread), target.center)
-    if target.n_outputs == 1:
-        graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
-    else:
-        graph.output("prediction", values, np.float64, target.n_outputs)
+    return any(method and not method.__module__.startswith("sktorch_tab.") for method in methods)

@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from sktorch_tab._export.graph import Graph, text
+from sktorch_tab._export.graph import text
+from sktorch_tab._graph import Graph
 from sktorch_tab.preprocessing._color_normalizer import SEPARATORS
 
 _END = "\x02"

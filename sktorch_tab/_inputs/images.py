@@ -8,8 +8,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_array
 
+from sktorch_tab._graph import Graph, Source
+from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.winsorizing import winsorized
+from sktorch_tab._storage.records import stored
 
 MAX_PIXELS = 1024 * 1024
 # An axis of up to this length can be taken for the channels.
@@ -67,8 +70,9 @@ def _channels_last(shape: tuple[int, ...], channels: str) -> bool:
     return last if channels == "auto" else channels == "last"
 
 
-@dataclass
-class ImageEncoder:
+@stored("images")
+@dataclass(frozen=True)
+class ImageEncoder(Encoder):
     """The shape and the range of the training images. The module scales each batch itself."""
 
     shape: tuple[int, ...]
@@ -92,7 +96,7 @@ class ImageEncoder:
         largest = np.abs(usual).max(1)
         spread = np.where(spread > 1e-6 * largest, spread, largest.max() or 1)
         blank = cls(images.shape[1:], center.tolist(), spread.tolist(), 0.0, 0.0)
-        return blank.widened(images)
+        return blank._covering(images)
 
     @property
     def scaled_peak(self) -> float:
@@ -100,6 +104,13 @@ class ImageEncoder:
         return float(np.max(np.abs(self.brightest - np.abs(self.center)) / self.spread))
 
     def widened(self, images: np.ndarray) -> Self:
+        self.encode(images)  # Pixels on quite another scale are still a mistake.
+        return self._covering(images)
+
+    def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int, ...]]:
+        return graph.input("X", "images", np.float32, *self.shape), self.shape
+
+    def _covering(self, images: np.ndarray) -> Self:
         """Return a copy that accepts the brightness of `images` too. Centres and spreads stay."""
         peaks = np.r_[self.dimmest, self.brightest, _peaks(images)]
         dimmest = float(peaks[peaks > 0].min(initial=peaks.max()))

@@ -1,10 +1,14 @@
 """How one series of numbers is brought to a network's scale."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+
+from sktorch_tab._graph import Graph
+from sktorch_tab._storage.records import stored
 
 MAX_QUANTILE_ROWS = 100_000
 # Keeps every scaled value, and its square, finite in float32.
@@ -18,6 +22,7 @@ _GROWTH_SHARE, _GROWTH_MARGIN = 0.02, 0.05
 _NEW_KNOTS, MAX_KNOTS = 8, 64
 
 
+@stored("scale")
 @dataclass
 class Scale:
     """`(value - center) / spread`, kept between `low` and `high`. Gaps become `fill`."""
@@ -67,14 +72,6 @@ class Scale:
             scale.knots = knots[apart].tolist()
         return scale
 
-    def widen_ramps(self, width: float) -> None:
-        """Drop inner knots until no ramp is narrower than `width`."""
-        kept = self.knots[:1]
-        for knot in self.knots[1:-1]:
-            if kept[-1] + width <= knot <= self.knots[-1] - width:
-                kept.append(knot)
-        self.knots = kept + self.knots[1:][-1:]
-
     def widened(self, values: np.ndarray) -> Self:
         """Return a scale that covers `values` too, with new knots where many lie beyond the old."""
         scaled = np.sort(replace(self, low=-MAX_SCALED, high=MAX_SCALED).apply(values))
@@ -101,6 +98,16 @@ class Scale:
         return scaled
 
 
+def scale_in_onnx(graph: Graph, values: str, scales: Sequence[Scale]) -> str:
+    """Apply one scale to each place on the last axis, as `Scale.apply` does, and give float32."""
+    center, spread, low, high, fill = np.array(
+        [(s.center, s.spread, s.low, s.high, s.fill) for s in scales]
+    ).T
+    scaled = graph("Div", graph("Sub", values, center), spread)
+    clipped = graph("Min", graph("Max", scaled, low), high)
+    return graph.cast(graph("Where", graph("IsNaN", values), fill, clipped), np.float32)
+
+
 def _quantiles(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     return ordered[np.linspace(0, len(ordered) - 1, n_bins + 1).round().astype(int)]
 
@@ -118,8 +125,11 @@ def even_points(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     if len(starts) <= n_bins + 1:
         return ordered[starts]
     counts = np.diff(starts, append=len(ordered))
-    largest = np.sort(counts)[::-1][:n_bins]
-    cap = ((len(ordered) - np.cumsum(largest) + largest) / (n_bins - np.arange(n_bins))).min()
-    ends = np.cumsum(np.minimum(counts, cap))
+    # If the k commonest values take a bin each, the other bins share the other rows. The smallest
+    # such share is the most that one value may count for.
+    commonest = np.sort(counts)[::-1][:n_bins]
+    other_rows = len(ordered) - (np.cumsum(commonest) - commonest)
+    rows_per_bin = (other_rows / np.arange(n_bins, 0, -1)).min()
+    ends = np.cumsum(np.minimum(counts, rows_per_bin))
     places = ends.searchsorted(np.linspace(0, ends[-1], n_bins + 1)[1:-1])
     return ordered[starts[np.unique(np.r_[0, places, len(starts) - 1])]]

@@ -1,5 +1,6 @@
 """Sequences of any lengths as the scaled steps that `BiLSTM` takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -7,9 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array
 
+from sktorch_tab._graph import Graph, Source
+from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.rows import Inputs, Ragged
-from sktorch_tab._inputs.scales import MAX_SCALED, Scale
+from sktorch_tab._inputs.scales import MAX_SCALED, Scale, scale_in_onnx
 from sktorch_tab._inputs.winsorizing import winsorized
+from sktorch_tab._storage.records import stored
 
 MAX_STEPS = 100_000
 # Beyond its training range by this many deviations, a feature counts as no more extreme.
@@ -44,8 +48,9 @@ def read_sequences(X: Any) -> Ragged:
     return Ragged(sequences.values, sequences.starts, lengths, np.nan)
 
 
-@dataclass
-class SequenceEncoder:
+@stored("sequences")
+@dataclass(frozen=True)
+class SequenceEncoder(Encoder):
     """The scale of each feature, or None for one that never varied."""
 
     scales: list[Scale | None]
@@ -77,6 +82,11 @@ class SequenceEncoder:
                 scaled[:, feature] = scale.apply(packed.values[:, feature].astype(np.float64))
         scaled[np.isnan(packed.values)] = np.nan
         return {"X": Ragged.from_lengths(scaled, packed.lengths, np.nan)}
+
+    def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[None, int]]:
+        scales = [replace(scale or Scale(low=0, high=0), fill=np.nan) for scale in self.scales]
+        X = graph.input("X", "sequences", np.float64, "steps", len(scales))
+        return scale_in_onnx(graph, X, scales), (None, len(scales))
 
 
 def change_gains(scaled: Ragged) -> list[float]:

@@ -21,21 +21,21 @@ BLOCK_VALUES = 2**21
 RESIDENT_SHARE = 0.5
 
 
-class Part(NamedTuple):
-    """Some rows of a `Rows`, and the members that are judged on them."""
+class MemberRows(NamedTuple):
+    """Some rows of a `EncodedRows`, and the members that are judged on them."""
 
     positions: np.ndarray
     members: slice
 
 
 @dataclass(frozen=True, eq=False)
-class Rows(Dataset):
+class EncodedRows(Dataset):
     """Encoded rows, of which `parts` are in use. `trains` marks each member's share of them."""
 
     inputs: Inputs
     targets: np.ndarray
     weights: np.ndarray | None
-    parts: list[Part]
+    parts: list[MemberRows]
     trains: np.ndarray | None = None
     copies: np.ndarray | None = None
 
@@ -46,16 +46,20 @@ class Rows(Dataset):
         targets: np.ndarray,
         weights: np.ndarray | None,
         copies: np.ndarray | None = None,
-    ) -> "Rows":
+    ) -> "EncodedRows":
         """Use every row for every member."""
-        return cls(inputs, targets, weights, [Part(np.arange(len(targets)), ALL)], copies=copies)
+        return cls(
+            inputs, targets, weights, [MemberRows(np.arange(len(targets)), ALL)], copies=copies
+        )
 
-    def split(self, splits: Splits, n_members: int) -> tuple["Rows", "Rows"]:
+    def split(self, splits: Splits, n_members: int) -> tuple["EncodedRows", "EncodedRows"]:
         """Return the rows to train on and those held out."""
         n_splits = len(splits.held)
-        used = [Part(np.flatnonzero(splits.trains.any(1)), ALL)]
+        used = [MemberRows(np.flatnonzero(splits.trains.any(1)), ALL)]
         trains = splits.trains[:, np.arange(n_members) % n_splits] if n_splits > 1 else None
-        held = [Part(rows, slice(split, None, n_splits)) for split, rows in enumerate(splits.held)]
+        held = [
+            MemberRows(rows, slice(split, None, n_splits)) for split, rows in enumerate(splits.held)
+        ]
         return replace(self, parts=used, trains=trains), replace(self, parts=held)
 
     @property
@@ -75,7 +79,7 @@ class Rows(Dataset):
 
     # skorch's scoring callbacks ask a dataset for these two.
     @property
-    def X(self) -> "Rows":
+    def X(self) -> "EncodedRows":
         return self
 
     @property
@@ -91,7 +95,7 @@ class Rows(Dataset):
         return inputs, self.targets[rows[0]]
 
 
-class Batch(tuple):
+class WeightedBatch(tuple):
     """skorch's pair of inputs and targets, which also knows who is trained on it and how much."""
 
     weights: Tensor | None = None  # Of shape (members or 1, rows), and 1 on average.
@@ -99,11 +103,11 @@ class Batch(tuple):
 
 
 class Loader:
-    """Batches of `Rows`, shuffled if there is a generator to shuffle with."""
+    """Batches of `EncodedRows`, shuffled if there is a generator to shuffle with."""
 
     def __init__(
         self,
-        dataset: Rows,
+        dataset: EncodedRows,
         batch_size: int,
         device: str = "cpu",
         dtype: torch.dtype = torch.float32,
@@ -128,13 +132,13 @@ class Loader:
     def __len__(self) -> int:
         return sum(-(-len(part.positions) // self.batch_size) for part in self.rows.parts)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[WeightedBatch]:
         for positions, members in self.rows.parts:
             order = self.rng.permutation(positions) if self.rng else positions
             for start in range(0, len(order), self.block_size):
                 yield from self._batches(order[start : start + self.block_size], members)
 
-    def _batches(self, rows: np.ndarray, members: slice) -> Iterator[Batch]:
+    def _batches(self, rows: np.ndarray, members: slice) -> Iterator[WeightedBatch]:
         block = {name: self._gather(data, rows) for name, data in self.data.items()}
         factors = [block.pop(name) for name in ("_weights", "_trains") if name in block]
         weights: Any = [None] * len(rows)
@@ -146,7 +150,7 @@ class Loader:
         targets = block.pop("_targets").split(self.batch_size)
         inputs = {name: tensor.split(self.batch_size) for name, tensor in block.items()}
         for index, target in enumerate(targets):
-            batch = Batch(({name: parts[index] for name, parts in inputs.items()}, target))
+            batch = WeightedBatch(({name: parts[index] for name, parts in inputs.items()}, target))
             batch.weights, batch.members = weights[index], members
             yield batch
 
@@ -175,7 +179,7 @@ def values_per_row(inputs: Inputs) -> int:
     return max(1, sum(int(np.prod(data.shape[1:])) for data in inputs.values()))
 
 
-def _weight_factors(rows: Rows) -> dict[str, np.ndarray]:
+def _weight_factors(rows: EncodedRows) -> dict[str, np.ndarray]:
     """Return the factors of each row's weight for each member, which averages one."""
     factors = {}
     if rows.weights is not None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._training.batches import Rows, as_tensor, dense, values_per_row
+from sktorch_tab._training.batches import EncodedRows, as_tensor, dense, values_per_row
 from sktorch_tab.nn._members import ALL, MemberModule
 
 # A chunk's activations should stay in the processor's cache.
@@ -41,7 +41,7 @@ def by_chunks(
 ) -> np.ndarray:
     """Apply `function`, which gives (values, rows), in float32 or better: (rows, values)."""
     n_rows, width = len(inputs["X"]), values_per_row(inputs)
-    dtype = next(module.parameters()).dtype
+    dtype = module.dtype
     chunk = chunk_rows(width)
     if is_small := n_rows * width <= SMALL_REQUEST:
         module, dtype, device = module.in_float64(), torch.float64, "cpu"
@@ -76,7 +76,7 @@ def chunk_rows(width: int) -> int:
     return max(1, min(CHUNK_ROWS, CHUNK_VALUES // width))
 
 
-def held_out_outputs(module: MemberModule, held: Rows, device: str) -> np.ndarray:
+def held_out_outputs(module: MemberModule, held: EncodedRows, device: str) -> np.ndarray:
     """Return each held-out row's outputs from the members that never trained on it."""
     parts = [
         module_outputs(

@@ -8,7 +8,7 @@ from skorch.callbacks import EarlyStopping
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
-from sktorch_tab._training.batches import Batch, Loader, Rows
+from sktorch_tab._training.batches import EncodedRows, Loader, WeightedBatch
 from sktorch_tab._training.devices import PRECISIONS
 
 
@@ -30,7 +30,7 @@ class _Deferred:
 
 
 class MemberNet(NeuralNet):
-    """A net that trains on a pair of `Rows`: those to learn from, and those held out or None."""
+    """A net that trains on two `EncodedRows`: those to learn from, and those held out or None."""
 
     def __init__(self, *args: Any, precision: str = "float32", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -58,7 +58,7 @@ class MemberNet(NeuralNet):
         return X
 
     def get_iterator(self, dataset: Any, training: bool = False) -> Any:
-        if not isinstance(dataset, Rows):
+        if not isinstance(dataset, EncodedRows):
             return super().get_iterator(dataset, training)
         if training:
             return Loader(
@@ -80,7 +80,7 @@ class MemberNet(NeuralNet):
         self.notify("on_train_end", X=X, y=y)
         return self
 
-    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+    def train_step(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
         """Step as skorch does, but without `zero_grad`, which goes through torch's compiler."""
         steps = []
 
@@ -96,7 +96,7 @@ class MemberNet(NeuralNet):
         self.optimizer_.step(closure)
         return steps[0]
 
-    def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+    def train_step_single(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
         outputs = self._outputs(batch, training=True)
         loss = self._weighted_loss(outputs, batch)
         if outputs.shape[0] == 1:
@@ -106,17 +106,17 @@ class MemberNet(NeuralNet):
         (loss * outputs.shape[0]).backward()
         return self._step(loss, outputs.detach().mean(0))
 
-    def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+    def validation_step(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
         with torch.no_grad():
             outputs = self._outputs(batch, training=False).mean(0, keepdim=True)
             return self._step(self._weighted_loss(outputs, batch), outputs[0])
 
     def evaluation_step(self, batch: Any, training: bool = False) -> Any:
-        if isinstance(batch, Batch):
+        if isinstance(batch, WeightedBatch):
             return self.validation_step(batch)["y_pred"]
         return super().evaluation_step(batch, training)
 
-    def _outputs(self, batch: Batch, training: bool) -> Tensor:
+    def _outputs(self, batch: WeightedBatch, training: bool) -> Tensor:
         if self.module_.training != training or self.criterion_.training != training:
             self.module_.train(training)
             self.criterion_.train(training)
@@ -125,7 +125,7 @@ class MemberNet(NeuralNet):
         with torch.autocast(batch[1].device.type, torch.bfloat16):
             return self.module_.member_outputs(**batch[0], members=batch.members).float()
 
-    def _weighted_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def _weighted_loss(self, outputs: Tensor, batch: WeightedBatch) -> Tensor:
         losses = self.criterion_(outputs, batch[1])
         return (losses if batch.weights is None else losses * batch.weights).mean()
 

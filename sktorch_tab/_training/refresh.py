@@ -8,7 +8,7 @@ import torch
 from skorch.callbacks import Callback
 from torch import Tensor
 
-from sktorch_tab._training.steering import floats, overwrite, snapshot
+from sktorch_tab._training.averaging import floats, overwrite, snapshot
 
 # The shares of the way from the settled weights to the trained ones that are tried.
 SHARES = (0.0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1.0)
@@ -22,6 +22,11 @@ RECENCY = 4
 TRIAL_ROWS = 128
 # One pass must be able to cover a drift, so it takes small batches until there are many.
 BATCH_SIZE, MAX_BATCHES = 32, 128
+
+
+def batch_size(n_rows: int, usual: int) -> int:
+    """Return the size of a batch in a refresh, given the size that a stream would take."""
+    return min(usual, max(BATCH_SIZE, n_rows // MAX_BATCHES))
 
 
 class Refresh(Callback):

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from skorch.callbacks import Callback
 
+from sktorch_tab._heads.head import Outcome
+from sktorch_tab._inputs.evidence import Evidence
 from sktorch_tab._inputs.rows import take
 from sktorch_tab._training.optimizer import GATE_PULL
 
@@ -39,8 +41,9 @@ class Regularize(Callback):
         targets, weights = (held or training).in_use()
         some = np.s_[:: 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES]
         constant = np.tile(net.module__output_bias, (len(targets[some]), 1))
+        evidence = Evidence.of(len(constant), take(weights, some), None)
         self.baseline_ = max(
-            net.criterion_.mean(constant, targets[some], take(weights, some)), 1e-12
+            net.criterion_.head.mean_loss(Outcome(constant, targets[some], evidence)), 1e-12
         )
         self.scarcity_, self.factor_ = min(1, 1000 / training.evidence.n_rows) ** 0.5, 1.0
         n_rows = (held or training).evidence.n_rows
@@ -54,7 +57,7 @@ class Regularize(Callback):
             self.factor_ *= 1 + GROWTH * self.trust_**2 * min(noise / LOW_NOISE, 1)
         if self.dropout:
             rate = DROPOUT_OFFSET + DROPOUT_PER_NOISE * noise
-            net.module_.dense.dropout.rate = max(0.0, round(rate, 2))
+            net.module_.set_dropout(max(0.0, round(rate, 2)))
         for group in net.optimizer_.param_groups:
             if group.get("rule") == "gate":
                 group["pull"] = min(GATE_PULL * self.factor_, MAX_PULL)
@@ -66,4 +69,4 @@ class Regularize(Callback):
 def regularization_reached(net: Any) -> dict[str, Any]:
     """Return the dropout and the weight decay that a training ended with."""
     decay = max(group.get("weight_decay", 0.0) for group in net.optimizer_.param_groups)
-    return {"dropout": net.module_.dense.dropout.rate, "weight_decay": decay}
+    return {"dropout": net.module_.dropout_rate, "weight_decay": decay}

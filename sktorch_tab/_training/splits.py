@@ -20,6 +20,7 @@ class Splits:
 
     trains: np.ndarray
     held: list[np.ndarray]
+    n_folds: int  # How many the rows were dealt to, or the number of splits that were used.
 
     @classmethod
     def from_folds(cls, folds: np.ndarray, n_members: int) -> Self | None:
@@ -27,7 +28,11 @@ class Splits:
         used = np.unique(folds[folds != NEVER_HELD])[:n_members]
         if not len(used):
             return None
-        return cls(folds[:, None] != used, [np.flatnonzero(folds == fold) for fold in used])
+        return cls(
+            folds[:, None] != used,
+            [np.flatnonzero(folds == fold) for fold in used],
+            int(folds.max()) + 1,
+        )
 
     @classmethod
     def from_cv(
@@ -55,12 +60,18 @@ class Splits:
             held.append(np.flatnonzero(test))
         if not held:
             raise ValueError("cv holds no splits. A generator serves once only: pass a list.")
-        return cls(np.column_stack(trains), held)
+        return cls(np.column_stack(trains), held, len(held))
 
     @property
     def leaves_rows_out(self) -> bool:
         """Whether some row trains no member."""
         return not self.trains.any(1).all()
+
+    @property
+    def look_forward(self) -> bool:
+        """Whether every split holds out rows that come after all those that it trains on."""
+        lasts = (np.flatnonzero(marks)[-1] for marks in self.trains.T)
+        return all(last < rows[0] for last, rows in zip(lasts, self.held, strict=True))
 
     def folds(self) -> np.ndarray | None:
         """Return each row's fold, if each split holds out its own fold and trains on the rest."""

@@ -11,21 +11,18 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 
-from sktorch_tab._inputs.targets import ClassTarget, Target
-from sktorch_tab._training.batches import Rows, values_per_row
-from sktorch_tab._training.callbacks import arranged, restored_epoch, restores_best
+from sktorch_tab._heads.head import Head
+from sktorch_tab._training.averaging import WeightAverage
+from sktorch_tab._training.batches import EncodedRows, values_per_row
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import MemberLoss
+from sktorch_tab._training.measuring import Measure, Progress, diverged
 from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
 from sktorch_tab._training.optimizer import AutoOptimizer
-from sktorch_tab._training.records import Measure, Progress, diverged
 from sktorch_tab._training.regularization import Regularize
-from sktorch_tab._training.steering import (
-    CosineSchedule,
-    KeepBest,
-    Patience,
-    WeightAverage,
-)
+from sktorch_tab._training.schedule import CosineSchedule
+from sktorch_tab._training.stopping import KeepBest, Patience
+from sktorch_tab._training.user_callbacks import arranged, restored_epoch, restores_best
 from sktorch_tab.nn._members import MemberModule
 
 _VALIDATION_VALUES = 2**17
@@ -41,7 +38,6 @@ class Plan:
     batch_size: int
     max_epochs: int
     optimizer: Any = "auto"
-    rules: Sequence[tuple[str, str]] = ()  # For the default optimizer: name patterns and rules.
     smoothing: float = 0.0
     dropout: float = 0.0
     adapts: Sequence[str] = ()  # Which of "dropout", "weight_decay" and "gate" follow the losses.
@@ -54,21 +50,32 @@ class Plan:
     callbacks: Sequence[Any] = ()
     verbose: bool = False
 
+    def in_words(self) -> dict[str, Any]:
+        """Return the estimator's parameters that this plan decides, as plain values."""
+        names = ("batch_size", "device", "learning_rate", "max_epochs", "precision")
+        return {
+            **{name: getattr(self, name) for name in names},
+            "schedule": self.schedule or "constant",
+            "optimizer": "Muon and AdamW" if self.optimizer == "auto" else self.optimizer.__name__,
+        }
+
 
 def build_net(
-    module: type[MemberModule], arguments: dict[str, Any], target: Target, plan: Plan, seed: int
+    module: type[MemberModule], arguments: dict[str, Any], head: Head, plan: Plan, seed: int
 ) -> MemberNet:
     """Return an initialised net around `module(**arguments)`."""
     net_class: Any = RegressorNet
-    if isinstance(target, ClassTarget):
-        read_out = torch.sigmoid if target.multilabel else partial(torch.softmax, dim=1)
-        classes = np.arange(target.n_outputs)
-        net_class = partial(ClassifierNet, classes=classes, predict_nonlinearity=read_out)
+    if head.is_classifier:
+        classes = np.arange(head.n_outputs)
+        net_class = partial(ClassifierNet, classes=classes, predict_nonlinearity=head.read_out)
+    # With the defaults written out, a stored network no longer depends on them.
+    complete = inspect.signature(module).bind(**arguments)
+    complete.apply_defaults()
     return net_class(
         module,
-        **{f"module__{name}": value for name, value in arguments.items()},
-        criterion=MemberLoss(target.loss, target.quantile, plan.smoothing),
-        **_optimizer_arguments(plan),
+        **{f"module__{name}": value for name, value in complete.arguments.items()},
+        criterion=MemberLoss(head, plan.smoothing),
+        **_optimizer_arguments(plan, module.rules),
         train_split=None,
         iterator_train__rng=np.random.default_rng(seed),
         precision=plan.precision,
@@ -77,14 +84,14 @@ def build_net(
     ).initialize()
 
 
-def with_knots(net: MemberNet, knots: list[list[float]]) -> None:
+def with_knots(net: MemberNet, knots: list[list[float]] | None) -> None:
     """Give a table's net other knots and a new optimizer, and keep its outputs."""
     old, groups = net.module_, net.optimizer_.param_groups
     verbose, net.verbose = net.verbose, 0
     net.set_params(module__knots=knots)
     net.verbose = verbose
     net.module_.take_over(old)
-    net.module_.dense.dropout.rate = old.dense.dropout.rate
+    net.module_.set_dropout(old.dropout_rate)
     for group, settings in zip(net.optimizer_.param_groups, groups, strict=True):
         group.update({name: value for name, value in settings.items() if "param" not in name})
 
@@ -92,15 +99,15 @@ def with_knots(net: MemberNet, knots: list[list[float]]) -> None:
 def train(
     net: MemberNet,
     plan: Plan,
-    rows: Rows,
-    held_out: Rows | None,
+    rows: EncodedRows,
+    held_out: EncodedRows | None,
     *,
     score: Callable[[np.ndarray], float] | None = None,
     average: Callback | None = None,
-) -> Callback | None:
+) -> tuple[int, Callback | None]:
     """Train `net`, and leave it on the CPU.
 
-    Return the state of the weight average, which a later call may carry on as `average`.
+    Return the epoch that was kept, and the weight average for a later call to carry on.
     """
     net.batch_size, net.max_epochs = plan.batch_size, plan.max_epochs
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
@@ -117,10 +124,12 @@ def train(
         first.append(
             Regularize("dropout" in plan.adapts, "weight_decay" in plan.adapts, heeds_held_out)
         )
+    keeper = None
     if plan.patience and held_out:
         monitor = "valid_score" if score else "valid_loss"
         # Before the user's, so that those find the kept weights when the training ends.
-        first += [] if restores_best(theirs) else [KeepBest(monitor)]
+        keeper = None if restores_best(theirs) else KeepBest(monitor)
+        first += [keeper] if keeper else []
         last.append(Patience(monitor, plan.patience))
     net.callbacks = [*loaders, Settings(plan), *first, *theirs, *last]
     net.initialize_callbacks()
@@ -130,8 +139,7 @@ def train(
     try:
         _move(net, plan.device)
         net.partial_fit((rows, held_out))
-        if epoch := restored_epoch(theirs, net):
-            net.carried["kept_epoch"] = epoch
+        kept = restored_epoch(theirs, net) or (keeper.epoch_ if keeper else len(net.history))
     finally:
         # What stays must open without a GPU, and hold nothing that grows with the rows.
         move_to_cpu(net)
@@ -141,7 +149,7 @@ def train(
             epoch["batches"] = []
     if not all(weight.isfinite().all() for weight in net.module_.parameters()):
         raise diverged(len(net.history))
-    return average
+    return kept, average
 
 
 class Settings(Callback):
@@ -157,7 +165,7 @@ class Settings(Callback):
             if "weight_decay" in group and "weight_decay" not in plan.adapts:
                 group["weight_decay"] = plan.weight_decay
         if "dropout" not in plan.adapts:
-            net.module_.dense.dropout.rate = plan.dropout
+            net.module_.set_dropout(plan.dropout)
 
 
 def optimizer_default(optimizer: Any, name: str) -> float | None:
@@ -166,17 +174,14 @@ def optimizer_default(optimizer: Any, name: str) -> float | None:
     return None if parameter is None or parameter.default is parameter.empty else parameter.default
 
 
-def _optimizer_arguments(plan: Plan) -> dict[str, Any]:
+def _optimizer_arguments(plan: Plan, rules: list[tuple[str, str]]) -> dict[str, Any]:
     if plan.optimizer == "auto":
         return {
             "optimizer": AutoOptimizer,
             "lr": plan.learning_rate,
             "optimizer__weight_decay": plan.weight_decay,
             "optimizer__dtype": PRECISIONS[plan.precision],
-            "optimizer__param_groups": [
-                (names, {"rule": rule})
-                for names, rule in [*plan.rules, ("dense.output.weight", "adamw")]
-            ],
+            "optimizer__param_groups": [(names, {"rule": rule}) for names, rule in rules],
         }
     arguments = {"optimizer": plan.optimizer, "lr": plan.learning_rate}
     accepted = inspect.signature(plan.optimizer).parameters

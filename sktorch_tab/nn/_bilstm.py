@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,13 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sktorch_tab.nn._dropout import draw_seed
-from sktorch_tab.nn._layers import add_constants, bend, seeded
+from sktorch_tab.nn._layers import KNEE, ONNX_OPSET, add_constants, bend, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
 
 POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "last": ()}
 KERNEL_SIZE = 7
-# A gap is filled from this many steps on either side.
-_GAP_REACH = 8
+GAP_REACH = 8
 # The most that augmentation stretches and shifts a sequence, as shares of its length, and
 # rescales it.
 STRETCH, SHIFT, GAIN = 0.25, 0.05, 0.05
@@ -40,6 +39,7 @@ class BiLSTM(MemberModule):
     n_layers : int, default=1
     conv_channels : sequence of int, default=()
         The widths of the convolutions in front, each with batch normalisation.
+    kernel_size : int, default=7
     n_halvings : int, default=0
         How many of the convolutions, from the first on, halve the number of steps.
     change_gains : sequence of float, default=None
@@ -55,6 +55,10 @@ class BiLSTM(MemberModule):
         Whether training stretches, shifts and rescales each sequence a little.
     input_limit : float, default=None
         If given, the features and their changes are bent smoothly to within this far of zero.
+    knee : float, default=3.0
+        Beyond this, a value that is bent grows like its logarithm.
+    gap_reach : int, default=8
+        From how many steps on either side a gap is filled.
     output_bias : sequence of float, default=None
     seed : int, default=None
         Fixes the weights, dropout and augmentation. None uses torch's global generator.
@@ -65,6 +69,11 @@ class BiLSTM(MemberModule):
     torch.Size([5, 2])
     """
 
+    rules: ClassVar = [
+        ("convs.[1-9]*.conv.weight", "muon"),
+        ("*weight_[ih]h*", "adamw"),
+        ("dense.output.weight", "adamw"),
+    ]
     change_gains: Tensor | None
 
     def __init__(
@@ -75,6 +84,7 @@ class BiLSTM(MemberModule):
         hidden_size: int = 32,
         n_layers: int = 1,
         conv_channels: Sequence[int] = (),
+        kernel_size: int = KERNEL_SIZE,
         n_halvings: int = 0,
         change_gains: Sequence[float] | None = None,
         pooling: str = "mean_max",
@@ -83,6 +93,8 @@ class BiLSTM(MemberModule):
         dropout: float = 0.0,
         augment: bool = False,
         input_limit: float | None = None,
+        knee: float = KNEE,
+        gap_reach: int = GAP_REACH,
         output_bias: Sequence[float] | None = None,
         seed: int | None = None,
     ) -> None:
@@ -94,10 +106,10 @@ class BiLSTM(MemberModule):
         gains = torch.tensor(change_gains).float() if change_gains else None
         add_constants(self, change_gains=gains)
         self.pooling, self.activation, self.augment = pooling, activation, augment
-        self.input_limit = input_limit
+        self.input_limit, self.knee, self.gap_reach = input_limit, knee, gap_reach
         self._rng = np.random.default_rng(draw_seed(generator))
         self.convs = nn.ModuleList(
-            _MaskedConv(*pair, 2 if depth < n_halvings else 1, generator)
+            _MaskedConv(*pair, kernel_size, 2 if depth < n_halvings else 1, generator)
             for depth, pair in enumerate(pairwise(widths))
         )
         sizes = [widths[-1], *[2 * hidden_size] * (n_layers - 1)]
@@ -121,12 +133,12 @@ class BiLSTM(MemberModule):
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return logits of shape (1, n_outputs, rows)."""
-        x, lengths = self._filled(bend(X, self.input_limit))
+        x, lengths = self._filled(bend(X, self.input_limit, self.knee))
         if self.training and self.augment:
             x, lengths = self._distorted(x, lengths)
         if self.change_gains is not None:
             changes = self.change_gains * (x - torch.cat([x[:, :1], x], 1)[:, :-1])
-            x = torch.cat([x, bend(changes, self.input_limit)], 2)
+            x = torch.cat([x, bend(changes, self.input_limit, self.knee)], 2)
         for conv in self.convs:
             x, lengths = conv(x, lengths)
             x = ACTIVATIONS[self.activation](x)
@@ -141,6 +153,12 @@ class BiLSTM(MemberModule):
         ]
         return self.dense(self.dense.dropout(torch.cat(pooled or [last], 1)).T[None])
 
+    def for_export(self) -> MemberModule:
+        module: Any = super().for_export()
+        module.ahead = nn.ModuleList(map(_NativeLSTM, module.ahead))
+        module.back = nn.ModuleList(map(_NativeLSTM, module.back))
+        return module
+
     def _filled(self, X: Tensor) -> tuple[Tensor, Tensor]:
         """Return `X` without NaN, and the length of each sequence."""
         present = ~X.isnan()
@@ -150,10 +168,10 @@ class BiLSTM(MemberModule):
         # Looking at the values would stall a GPU, and fix the branch in an exported graph.
         if self.training and X.is_cpu and (present == _valid(X, lengths)).all():
             return x[:, : int(lengths.max())], lengths
-        distances = torch.arange(-_GAP_REACH, _GAP_REACH + 1, device=X.device).abs()
+        distances = torch.arange(-self.gap_reach, self.gap_reach + 1, device=X.device).abs()
         kernel = (0.25**distances).to(X.dtype).expand(2 * X.shape[2], 1, -1)
         both = torch.cat([x, present.to(X.dtype)], 2).mT
-        near = functional.conv1d(both, kernel, padding=_GAP_REACH, groups=len(kernel)).mT
+        near = functional.conv1d(both, kernel, padding=self.gap_reach, groups=len(kernel)).mT
         sums, weights = near.chunk(2, 2)
         return torch.where(present, x, sums / (weights + 1e-6)), lengths
 
@@ -196,12 +214,12 @@ class _MaskedConv(nn.Module):
     """
 
     def __init__(
-        self, n_in: int, n_out: int, stride: int, generator: torch.Generator | None
+        self, n_in: int, n_out: int, size: int, stride: int, generator: torch.Generator | None
     ) -> None:
         super().__init__()
         self.stride = stride
         # In two dimensions, because only those have fast kernels with the channels last.
-        shape = (1, KERNEL_SIZE), (1, stride), (0, KERNEL_SIZE // 2)
+        shape = (1, size), (1, stride), (0, size // 2)
         self.conv = seeded(nn.Conv2d, n_in, n_out, *shape, bias=False, generator=generator)
         self.norm: Any = nn.BatchNorm1d(n_out)
 
@@ -220,6 +238,31 @@ class _MaskedConv(nn.Module):
         for running, value in [(norm.running_mean, mean), (norm.running_var, variance)]:
             running.lerp_(value.detach(), norm.momentum)
         return (x - mean) * (norm.weight * (variance + norm.eps).rsqrt()) + norm.bias, lengths
+
+
+class _NativeLSTM(nn.Module):
+    """One layer as ONNX's own operator. torch's exporter would fix the number of steps."""
+
+    def __init__(self, lstm: Any) -> None:
+        super().__init__()
+        self.size = lstm.hidden_size
+        # torch orders the gates input, forget, cell, output. ONNX has the output second.
+        inputs, states, *biases = (
+            weight.detach().unflatten(0, (4, -1))[[0, 3, 1, 2]].flatten(0, 1)[None]
+            for weight in lstm.parameters()
+        )
+        self.weights = nn.ParameterList([inputs, states, torch.cat(biases, 1)])
+
+    def forward(self, x: Tensor) -> tuple[Tensor]:
+        states = torch.onnx.ops.symbolic(
+            "LSTM",
+            [x.transpose(0, 1), *self.weights],
+            {"hidden_size": self.size},
+            dtype=x.dtype,
+            shape=[x.shape[1], 1, x.shape[0], self.size],
+            version=ONNX_OPSET,
+        )
+        return (states[:, 0].transpose(0, 1),)
 
 
 def _valid(x: Tensor, lengths: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sktorch_tab.nn._dropout import draw_seed
-from sktorch_tab.nn._layers import add_constants, bend, seeded
+from sktorch_tab.nn._layers import KNEE, add_constants, bend, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
 
 POOLINGS = ("grid", "mean", "max", None)
@@ -38,6 +38,8 @@ class ConvNet(MemberModule):
         With any but None, strides shrink the image towards 4x4. "grid" then averages it to at
         most that, and "mean" and "max" to one value a channel. None uses neither strides nor
         padding, and flattens what the last convolution gives.
+    grid : int, default=4
+        The side of that grid.
     hidden_layer_sizes : sequence of int, default=(128,)
     activation : str, default="silu"
     dropout : float, default=0.0
@@ -48,6 +50,8 @@ class ConvNet(MemberModule):
         Each channel is first scaled as `(pixel - center) / spread`.
     input_limit : float, default=None
         If given, the scaled pixels are bent smoothly to within this far of zero.
+    knee : float, default=3.0
+        Beyond this, a pixel that is bent grows like its logarithm.
     output_bias : sequence of float, default=None
     seed : int, default=None
         Fixes the weights, dropout and augmentation. None uses torch's global generator.
@@ -58,6 +62,7 @@ class ConvNet(MemberModule):
     torch.Size([5, 10])
     """
 
+    rules: ClassVar = [("convs.[1-9]*.weight", "muon"), *MemberModule.rules]
     center: Tensor
     spread: Tensor
 
@@ -70,6 +75,7 @@ class ConvNet(MemberModule):
         kernel_size: int = 3,
         batch_norm: bool = True,
         pooling: str | None = "grid",
+        grid: int = GRID,
         hidden_layer_sizes: Sequence[int] = (128,),
         activation: str = "silu",
         dropout: float = 0.0,
@@ -77,6 +83,7 @@ class ConvNet(MemberModule):
         center: Sequence[float] = (0.0,),
         spread: Sequence[float] = (1.0,),
         input_limit: float | None = None,
+        knee: float = KNEE,
         output_bias: Sequence[float] | None = None,
         seed: int | None = None,
     ) -> None:
@@ -85,18 +92,18 @@ class ConvNet(MemberModule):
             raise ValueError(f"pooling must be one of {list(POOLINGS)}. Got {pooling!r}.")
         generator, (n_channels, *size) = make_generator(seed), image_shape
         self.pooling, self.activation, self.augment = pooling, activation, augment
-        self.input_limit = input_limit
+        self.input_limit, self.knee = input_limit, knee
         self._rng = np.random.default_rng(draw_seed(generator))
         add_constants(
             self,
             center=torch.tensor(center).float()[:, None, None],
             spread=torch.tensor(spread).float()[:, None, None],
         )
-        widths, halvings = [n_channels, *conv_channels], n_halvings(size) if pooling else 0
+        widths, halvings = [n_channels, *conv_channels], n_halvings(size, grid) if pooling else 0
         strided = {place * len(conv_channels) // halvings for place in range(halvings)}
         self.convs, self.norms = nn.ModuleList(), nn.ModuleList()
         for depth, (n_in, n_out) in enumerate(pairwise(widths)):
-            strides = [2 if depth in strided and side > GRID else 1 for side in size]
+            strides = [2 if depth in strided and side > grid else 1 for side in size]
             padding = kernel_size // 2 if pooling else 0
             size = [
                 (side + 2 * padding - kernel_size) // s + 1
@@ -111,7 +118,7 @@ class ConvNet(MemberModule):
             self.convs.append(seeded(nn.Conv2d, *shape, bias=not batch_norm, generator=generator))
             self.norms.append(_BatchNorm(n_out) if batch_norm else nn.Identity())
         self.window = [
-            math.ceil(side / GRID) if pooling == "grid" else side if pooling else 1 for side in size
+            math.ceil(side / grid) if pooling == "grid" else side if pooling else 1 for side in size
         ]
         n_cells = math.prod(math.ceil(side / w) for side, w in zip(size, self.window, strict=True))
         self.dense = DenseStack(
@@ -126,7 +133,7 @@ class ConvNet(MemberModule):
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return logits of shape (1, n_outputs, rows)."""
-        x = bend((X - self.center) / self.spread, self.input_limit)
+        x = bend((X - self.center) / self.spread, self.input_limit, self.knee)
         if self.training and self.augment:
             x = self._distorted(x)
         x = x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # Channels last is faster.
@@ -177,6 +184,6 @@ class _BatchNorm(nn.BatchNorm2d):
         super()._load_from_state_dict(*args, **kwargs)
 
 
-def n_halvings(size: Sequence[int]) -> int:
+def n_halvings(size: Sequence[int], grid: int = GRID) -> int:
     """Return how often an image must be halved to fit the final grid."""
-    return max(0, math.ceil(math.log2(max(size) / GRID)))
+    return max(0, math.ceil(math.log2(max(size) / grid)))

@@ -1,8 +1,10 @@
 """The network for tables."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from copy import copy
+from numbers import Integral
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +12,16 @@ from torch import Tensor, nn
 from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps, squash
 from sktorch_tab.nn._layers import add_constants
 from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator, pick
+from sktorch_tab.nn._paths import Group, Path
 
 AUTO_WIDTH = 8
 MAX_INDICATORS = 16
 BAG_WIDTH = 16
+RAMP_HEIGHT = 0.75
+SQUASH_LIMIT = 3.0
 
 
-class EmbeddingMLP(MemberModule):
+class EmbeddingMLP(Path):
     """One embedding for each categorical column, joined to the numbers, then dense layers.
 
     The input `X` has shape (rows, categorical columns + numbers), with the level codes first.
@@ -32,22 +37,27 @@ class EmbeddingMLP(MemberModule):
     n_outputs : int
         The number of classes or targets.
     hidden_layer_sizes : sequence of int, default=(64, 64)
-    embedding_dim : int, "half" or "auto", default="auto"
+    embedding_dim : int, "half", "auto" or sequence of int, default="auto"
         The width of each embedding. "half" is ceil(levels / 2), not counting code 0. "auto"
         is 8, or one flag a level for a column of up to 16 levels that is in `level_shares`.
+        A sequence has a width for each column, with 0 for flags.
     activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}, default="silu"
     dropout : float, default=0.0
         The share of each hidden layer's units that is dropped in training.
     n_members : int, default=1
         How many independent networks run side by side. Their outputs are averaged.
     knots : sequence of sequence of float, default=None
-        Rising quantiles of each numeric column. With them, a number is squashed to (-3, 3)
-        and joined by one ramp between each two knots.
+        Rising quantiles of each numeric column. With them, a number is squashed and joined
+        by one ramp between each two knots.
+    ramp_height, squash_limit : float, default=0.75 and 3.0
+        How far a ramp rises, and how far from zero a squashed number can be.
     level_shares : sequence of sequence of float, default=None
         For each categorical column, the frequencies of the codes from 1 up.
     n_tokens : int, default=0
         The size of the vocabulary behind the keywords `tokens` and `token_weights`, which
         have shape (rows, tokens) and are padded with a weight of zero.
+    bag_width : int, default=16
+        The width of each token's vector.
     gate_groups : sequence of int, default=None
         A group for each number, then each categorical column, then the tokens. Each member
         learns one factor for each group, by which it can shut out useless columns.
@@ -63,7 +73,10 @@ class EmbeddingMLP(MemberModule):
     torch.Size([2, 3])
     """
 
+    rules: ClassVar = [("gate", "gate"), *MemberModule.rules]
     feature_gates: Tensor
+    # The members, the ramps' table and the other weights, in a copy that is to predict many rows.
+    _tabulated: tuple[slice, Tensor, Tensor] | None = None
 
     def __init__(
         self,
@@ -72,30 +85,30 @@ class EmbeddingMLP(MemberModule):
         n_outputs: int,
         *,
         hidden_layer_sizes: Sequence[int] = (64, 64),
-        embedding_dim: int | str = "auto",
+        embedding_dim: int | str | Sequence[int] = "auto",
         activation: str = "silu",
         dropout: float = 0.0,
         n_members: int = 1,
         knots: Sequence[Sequence[float]] | None = None,
+        ramp_height: float = RAMP_HEIGHT,
+        squash_limit: float = SQUASH_LIMIT,
         level_shares: Sequence[Sequence[float]] | None = None,
         n_tokens: int = 0,
+        bag_width: int = BAG_WIDTH,
         gate_groups: Sequence[int] | None = None,
         output_bias: Sequence[float] | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__()
         self.n_members, self.n_codes = n_members, len(cardinalities)
-        flagged, embedded = {}, {}
-        for column, size in enumerate(cardinalities):
-            if embedding_dim == "auto" and level_shares and 1 < size <= MAX_INDICATORS + 1:
-                flagged[column] = level_shares[column]
-            else:
-                embedded[column] = size, _width(embedding_dim, size)
-        self.squashes = knots is not None
-        self.ramps = Ramps(knots) if knots and max(map(len, knots)) > 1 else None
+        widths = embedding_widths(embedding_dim, cardinalities, has_shares=bool(level_shares))
+        flagged = {c: shares for c, shares in enumerate(level_shares or ()) if not widths[c]}
+        embedded = {c: (cardinalities[c], width) for c, width in enumerate(widths) if width}
+        self.squash_limit = None if knots is None else squash_limit
+        self.ramps = Ramps(knots, ramp_height) if knots and max(map(len, knots)) > 1 else None
         self.indicators = Indicators(flagged) if flagged else None
         self.embeddings = Embeddings(embedded, n_members) if embedded else None
-        self.bag = Bag(n_tokens, BAG_WIDTH, n_members) if n_tokens else None
+        self.bag = Bag(n_tokens, bag_width, n_members) if n_tokens else None
         # The input behind each feature, counted as in `gate_groups`.
         self.sources = [
             *(self.ramps.sources if self.ramps else ()),
@@ -106,7 +119,7 @@ class EmbeddingMLP(MemberModule):
                 if part
                 for i in part.sources
             ),
-            *[n_numbers + self.n_codes] * (BAG_WIDTH if n_tokens else 0),
+            *[n_numbers + self.n_codes] * (bag_width if n_tokens else 0),
         ]
         self.dense = DenseStack(
             len(self.sources),
@@ -123,9 +136,62 @@ class EmbeddingMLP(MemberModule):
             self.gate = nn.Parameter(torch.ones(n_members, 1, max(gate_groups) + 1).float())
             add_constants(self, feature_gates=torch.tensor(gate_groups)[self.sources])
 
-    def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
-        """Return the outputs of each of `members`, of shape (members, n_outputs, rows)."""
-        return self.dense.finish(self.first_layer(X, members=members, **inputs), members)
+    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
+        """Return the first layer's sums, of shape (members, units, rows)."""
+        if self._tabulated and self._tabulated[0] == members:
+            return self._looked_up(X, *self._tabulated, inputs)
+        shared, own = self._features(X, members=members, **inputs)
+        weight = self._first_weight(members, shared.dtype)
+        bias = pick(self.dense.first.bias, members, shared.dtype)
+        if weight.shape[0] == 1:  # Nothing is shared, and one product is quicker than two.
+            return bias.baddbmm(weight, _joined([shared[None], own], 1))
+        if own is not None:
+            weight, own_weight = weight.split([shared.shape[0], own.shape[1]], dim=2)
+        sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared).unflatten(0, bias.shape[:2])
+        return sums if own is None else sums.baddbmm(own_weight, own)
+
+    def finish(self, sums: Tensor, members: slice = ALL) -> Tensor:
+        return self.dense.finish(sums, members)
+
+    def represent(self, X: Tensor, **inputs: Tensor) -> Tensor:
+        """Return the last hidden layers of all members, of shape (members * units, rows)."""
+        return self.dense.last_hidden(self.first_layer(X, **inputs)).flatten(0, 1)  # type: ignore[arg-type]
+
+    def parts(
+        self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
+    ) -> Iterator[Tensor]:
+        shared, own = self._features(X, members=members, **inputs)
+        weight, features_of = self._first_weight(members, shared.dtype), dict[int, list[int]]()
+        for feature, source in enumerate(self.sources):
+            features_of.setdefault(source, []).append(feature)
+        for group in groups:
+            if isinstance(group, range):
+                assert self.bag
+                is_own = (inputs["tokens"] >= group.start) & (inputs["tokens"] < group.stop)
+                vectors = self.bag(inputs["tokens"], inputs["token_weights"] * is_own)[members]
+                yield weight[..., -vectors.shape[1] :] @ vectors
+                continue
+            features = [feature for source in group for feature in features_of[source]]
+            fixed = [feature for feature in features if feature < len(shared)]
+            part = weight[..., fixed] @ shared[fixed]
+            if own is not None and (learnt := [f for f in features if f >= len(shared)]):
+                part += weight[..., learnt] @ own[:, [f - len(shared) for f in learnt]]
+            yield part
+
+    def token_sizes(self, members: slice = ALL) -> Tensor:
+        assert self.bag
+        return self.bag.weight[:, members].flatten(1).norm(dim=1)
+
+    def level_vectors(self) -> dict[int, Tensor]:
+        vectors = self.embeddings.vectors() if self.embeddings else {}
+        return {column: table.flatten(1) for column, table in vectors.items()}
+
+    def coefficients(self) -> tuple[Tensor, Tensor] | None:
+        if self.dense.hidden or self.squash_limit:
+            return None
+        return self.dense.output.weight.double().mean(0), self.dense.output.bias.double().mean(0)[
+            :, 0
+        ]
 
     def take_over(self, old: "EmbeddingMLP") -> None:
         """Give the outputs that `old` gives, which differs from this module in its knots alone."""
@@ -137,37 +203,43 @@ class EmbeddingMLP(MemberModule):
         weight = torch.cat([of_ramps @ old.ramps.overlaps(self.ramps), others], 2)
         self.load_state_dict(old.state_dict() | {f"{layer}.weight": weight})
         for module, ramps, sign in [(self, self.ramps, 1), (old, old.ramps, -1)]:
-            gated = module.first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
+            gated = module._first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
             first.bias.detach().add_(gated @ ramps.means, alpha=sign)
-
-    def in_float64(self) -> MemberModule:
-        """Return this module, whose weights follow the number format of its input."""
-        return self
 
     def for_many_rows(self, members: slice) -> MemberModule:
         """Return a module that looks the ramps up instead of multiplying them."""
-        return _Tabulated(self, self.ramps, members) if self.ramps else self
+        if not self.ramps:
+            return self
+        weight = self._first_weight(members, self.dtype)
+        of_ramps, others = weight.tensor_split([len(self.ramps.sources)], dim=2)
+        table = self.ramps.table(of_ramps.flatten(0, 1), self.dense.first.bias[members].flatten())
+        twin = copy(self)
+        twin._tabulated = members, table, others
+        return twin
 
-    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
-        """Return the first layer's sums, of shape (members, units, rows)."""
-        shared, own = self.features(X, members=members, **inputs)
-        weight = self.first_weight(members, shared.dtype)
-        bias = pick(self.dense.first.bias, members, shared.dtype)
-        if weight.shape[0] == 1:  # Nothing is shared, and one product is quicker than two.
-            return bias.baddbmm(weight, _joined([shared[None], own], 1))
+    def _looked_up(
+        self, X: Tensor, members: slice, table: Tensor, weight: Tensor, inputs: dict[str, Any]
+    ) -> Tensor:
+        """The lookup gives the rows first, and the rest is added that way round to spare a copy."""
+        assert self.ramps
+        shared, own = self._features(X, members=members, with_ramps=False, **inputs)
+        of_shared, of_own = weight.tensor_split([len(shared)], dim=2)
+        numbers = X if "codes" in inputs else X[:, self.n_codes :]
+        sums = self.ramps.look_up(numbers.T, table).addmm_(shared.T, of_shared.flatten(0, 1).T)
+        sums = sums.T.unflatten(0, weight.shape[:2])
         if own is not None:
-            weight, own_weight = weight.split([shared.shape[0], own.shape[1]], dim=2)
-        sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared).unflatten(0, bias.shape[:2])
-        return sums if own is None else sums.baddbmm(own_weight, own)
+            for member_sums, vectors, member_weight in zip(sums, own, of_own, strict=True):
+                member_sums.addmm_(member_weight, vectors)
+        return sums
 
-    def first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
+    def _first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
         """Return the first layer's weights after the gate: (members, units, features)."""
         weight = pick(self.dense.first.weight, members, dtype)
         if self.gate is None:
             return weight
         return weight * pick(self.gate, members, dtype).index_select(2, self.feature_gates)
 
-    def features(
+    def _features(
         self,
         X: Tensor,
         *,
@@ -182,7 +254,7 @@ class EmbeddingMLP(MemberModule):
             codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
         codes, numbers = codes.T.long(), X.T.contiguous()
         shared = [self.ramps(numbers)] if self.ramps and with_ramps else []
-        shared.append(squash(numbers) if self.squashes else numbers)
+        shared.append(squash(numbers, self.squash_limit) if self.squash_limit else numbers)
         if self.indicators:
             shared.append(self.indicators(codes, X.dtype))
         own = [self.embeddings(codes)] if self.embeddings else []
@@ -191,44 +263,30 @@ class EmbeddingMLP(MemberModule):
         return _joined(shared, 0), pick(_joined(own, 1), members, X.dtype) if own else None
 
 
-class _Tabulated(MemberModule):
-    """Some members of an `EmbeddingMLP` as they are now, with their ramps' weights in a table."""
-
-    def __init__(self, module: EmbeddingMLP, ramps: Ramps, members: slice) -> None:
-        super().__init__()
-        self.module, self.ramps, self.dense = module, ramps, module.dense
-        weight = module.first_weight(members, module.dense.first.weight.dtype)
-        of_ramps, self.weight = weight.tensor_split([len(ramps.sources)], dim=2)
-        self.table = ramps.table(of_ramps.flatten(0, 1), self.dense.first.bias[members].flatten())
-
-    def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
-        return self.dense.finish(self.first_layer(X, members=members, **inputs), members)
-
-    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
-        """The lookup gives the rows first, and the rest is added that way round to spare a copy."""
-        shared, own = self.module.features(X, members=members, with_ramps=False, **inputs)
-        of_shared, of_own = self.weight.tensor_split([len(shared)], dim=2)
-        numbers = X if "codes" in inputs else X[:, self.module.n_codes :]
-        sums = self.ramps.look_up(numbers.T, self.table).addmm_(shared.T, of_shared.flatten(0, 1).T)
-        sums = sums.T.unflatten(0, self.weight.shape[:2])
-        if own is not None:
-            for member_sums, vectors, member_weight in zip(sums, own, of_own, strict=True):
-                member_sums.addmm_(member_weight, vectors)
-        return sums
-
-
 def _joined(parts: Sequence[Tensor | None], dim: int) -> Tensor:
     present = [part for part in parts if part is not None]
     return torch.cat(present, dim) if len(present) > 1 else present[0]
 
 
-def _width(embedding_dim: int | str, cardinality: int) -> int:
+def embedding_widths(
+    embedding_dim: int | str | Sequence[int], cardinalities: Sequence[int], has_shares: bool = True
+) -> list[int]:
+    """Return the width of each column's vectors, or 0 where it gets flags."""
     if embedding_dim == "half":
-        return max(1, math.ceil((cardinality - 1) / 2))
+        return [max(1, math.ceil((size - 1) / 2)) for size in cardinalities]
     if embedding_dim == "auto":
-        return AUTO_WIDTH
-    if isinstance(embedding_dim, str) or embedding_dim < 1:
-        raise ValueError(
-            f"embedding_dim must be 'auto', 'half' or a positive integer. Got {embedding_dim!r}."
-        )
-    return int(embedding_dim)
+        return [
+            0 if has_shares and 1 < size <= MAX_INDICATORS + 1 else AUTO_WIDTH
+            for size in cardinalities
+        ]
+    if isinstance(embedding_dim, list | tuple):
+        if len(embedding_dim) == len(cardinalities) and min(embedding_dim, default=1) >= (
+            not has_shares
+        ):
+            return list(embedding_dim)
+    elif isinstance(embedding_dim, Integral) and int(embedding_dim) > 0:
+        return [int(embedding_dim)] * len(cardinalities)
+    raise ValueError(
+        "embedding_dim must be 'auto', 'half', a positive integer or a width for each column. "
+        f"Got {embedding_dim!r}."
+    )

@@ -13,9 +13,6 @@ from torch.nn import functional
 from sktorch_tab.nn._layers import add_constants
 from sktorch_tab.nn._members import new_weights
 
-_SQUASH_LIMIT = 3.0
-_RAMP_HEIGHT = 0.75
-
 
 class Ramps(nn.Module):
     """One centred ramp between each two neighbouring knots of each number.
@@ -31,8 +28,9 @@ class Ramps(nn.Module):
     ramped: Tensor
     firsts: Tensor
 
-    def __init__(self, knots: Sequence[Sequence[float]]) -> None:
+    def __init__(self, knots: Sequence[Sequence[float]], height: float) -> None:
         super().__init__()
+        self.height = height
         ramps = [
             # Knots are quantiles, so a ramp's place among them gives its mean height.
             (column, low, high, 1 - (place + 0.5) / (len(points) - 1))
@@ -53,23 +51,23 @@ class Ramps(nn.Module):
             firsts=torch.tensor(firsts)[:, None],
             columns=columns.long(),
             starts=low.float()[:, None],
-            slopes=(_RAMP_HEIGHT / (high - low)).float()[:, None],
-            means=(_RAMP_HEIGHT * means).float()[:, None],
+            slopes=(height / (high - low)).float()[:, None],
+            means=(height * means).float()[:, None],
         )
 
     def forward(self, x: Tensor) -> Tensor:
         ramps = x.index_select(0, self.columns).sub_(self.starts).mul_(self.slopes)
-        return ramps.clamp_(0.0, _RAMP_HEIGHT).sub_(self.means)
+        return ramps.clamp_(0.0, self.height).sub_(self.means)
 
     def overlaps(self, other: "Ramps") -> Tensor:
         """Return the share of each ramp that lies within each of `other`'s: (own, other's)."""
-        own, theirs = (ramps.starts + _RAMP_HEIGHT / ramps.slopes for ramps in (self, other))
+        own, theirs = (ramps.starts + ramps.height / ramps.slopes for ramps in (self, other))
         lengths = own.minimum(theirs.T) - self.starts.maximum(other.starts.T)
         return lengths.relu() / (own - self.starts) * (self.columns[:, None] == other.columns)
 
     def table(self, weight: Tensor, bias: Tensor) -> Tensor:
         """Return what each column adds to `(weight @ self(x)).T + bias` at each of its knots."""
-        steps = functional.pad(weight.T * _RAMP_HEIGHT, (0, 0, 0, 1))
+        steps = functional.pad(weight.T * self.height, (0, 0, 0, 1))
         edges = [*self.firsts[:, 0].tolist(), len(self.sources)]
         parts = [steps[[-1, *range(first, end)]].cumsum(0) for first, end in pairwise(edges)]
         parts[0] += bias - self.means.T.to(weight.dtype) @ weight.T
@@ -85,15 +83,15 @@ class Ramps(nn.Module):
         # With so few knots, counting those passed is several times as quick as searchsorted.
         ramp = (values[:, None] - self.inner_knots).sign_().relu_().sum(1).long() + self.firsts
         rise = (values - self.starts.take(ramp)) * self.slopes.take(ramp)
-        rise = rise.div_(_RAMP_HEIGHT).clamp_(0, 1)
+        rise = rise.div_(self.height).clamp_(0, 1)
         below = ramp + torch.arange(len(ramp), device=x.device)[:, None]
         rows, shares = torch.cat([below, below + 1]).T, torch.cat([1 - rise, rise]).T
         return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=shares)
 
 
-def squash(x: Tensor) -> Tensor:
-    """Bend `x` smoothly into a range of three either way."""
-    return x * (x / _SQUASH_LIMIT).square_().add_(1).rsqrt_()
+def squash(x: Tensor, limit: float) -> Tensor:
+    """Bend `x` smoothly into a range of `limit` either way."""
+    return x * (x / limit).square_().add_(1).rsqrt_()
 
 
 class Indicators(nn.Module):

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import nn
 
+ONNX_OPSET = 20
 # The widest `input_limit` that the estimators give their modules, in spreads.
 INPUT_LIMIT = 12.0
 # Beyond this many spreads, a value grows like its logarithm.
-_KNEE = 3.0
-_LARGEST = 1e15
+KNEE = 3.0
 
 
 def seeded(
@@ -28,12 +28,12 @@ def seeded(
     return module
 
 
-def bend(x: torch.Tensor, limit: float | None) -> torch.Tensor:
+def bend(x: torch.Tensor, limit: float | None, knee: float) -> torch.Tensor:
     """Bend `x` smoothly into a range of `limit` either way, unless that is None."""
     if limit is None:
         return x
     # A logarithm comes first, so that tall spikes of different heights stay apart.
-    shares = _KNEE / limit * (x.clamp(-_LARGEST, _LARGEST) / _KNEE).asinh()
+    shares = knee / limit * (x.clamp(-1e15, 1e15) / knee).asinh()
     return limit * shares * (1 + shares.square()).rsqrt()
 
 

@@ -7,7 +7,7 @@ all members share is a single matrix product.
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,37 @@ class MemberModule(nn.Module):
     """A module whose prediction is the mean of its members' outputs."""
 
     n_members = 1
+    # For the default optimizer: patterns of the weights' names, and the rule for each.
+    rules: ClassVar[list[tuple[str, str]]] = [
+        ("dense.hidden.*.weight", "muon"),
+        ("dense.output.weight", "adamw"),
+    ]
+    dense: "DenseStack"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The number format of the weights."""
+        return next(self.parameters()).dtype
+
+    @property
+    def dropout_rate(self) -> float:
+        """The share of units that training drops."""
+        return self.dense.dropout.rate
+
+    def set_dropout(self, rate: float) -> None:
+        """Drop this share of units from now on."""
+        self.dense.dropout.rate = rate
+
+    def rescale(self, factor: Any, shift: Any) -> None:
+        """Make each output `factor` times what it was, plus `shift`."""
+        weight, bias = self.dense.output.weight.detach(), self.dense.output.bias.detach()
+        factor, shift = (bias.new_tensor(values).reshape(-1, 1) for values in (factor, shift))
+        weight.mul_(factor)
+        bias.mul_(factor).add_(shift)
+
+    def for_export(self) -> "MemberModule":
+        """Return a copy in float32 that torch's ONNX exporter can follow."""
+        return deepcopy(self).float().eval()
 
     def member_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
         """Return the outputs of the members chosen by `members`: (members, outputs, rows)."""
@@ -121,13 +152,6 @@ class DenseStack(nn.Module):
     def first(self) -> Any:
         """The layer that meets the input."""
         return next(iter(self.hidden), self.output)
-
-    def rescale(self, factor: Any, shift: Any) -> None:
-        """Make each output `factor` times what it was, plus `shift`."""
-        weight, bias = self.output.weight.detach(), self.output.bias.detach()
-        factor, shift = (bias.new_tensor(values).reshape(-1, 1) for values in (factor, shift))
-        weight.mul_(factor)
-        bias.mul_(factor).add_(shift)
 
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
         return self.finish(self.first(x, members), members)

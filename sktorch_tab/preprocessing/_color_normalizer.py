@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab.preprocessing._frames import like_input, read_frame
-from sktorch_tab.preprocessing._levels import distinct_values
+from sktorch_tab._frames.containers import like_input, read_frame
+from sktorch_tab._frames.levels import distinct_values
+from sktorch_tab._storage.records import public
 
 # Spaces, underscores, slashes, hyphens, dashes and the minus sign.
 SEPARATORS = (
@@ -26,6 +27,7 @@ def normalize_color(text: str) -> str:
     return _SEPARATOR_RUN.sub("_", folded).strip("_")
 
 
+@public
 class ColorNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Give each colour one spelling.
 

@@ -8,12 +8,14 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab.preprocessing._frames import as_pandas, like_input, read_frame
-from sktorch_tab.preprocessing._numbers import check_finite, read_numbers
+from sktorch_tab._frames.containers import as_pandas, like_input, read_frame
+from sktorch_tab._frames.numbers import check_finite, read_numbers
+from sktorch_tab._storage.records import public
 
 _BLOCK = 2**16
 
 
+@public
 class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Take base-10 logarithms of columns that are not negative.
 

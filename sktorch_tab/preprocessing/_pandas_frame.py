@@ -7,14 +7,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab.preprocessing._frames import as_pandas, is_frame, read_frame
+from sktorch_tab._frames.containers import as_pandas, is_frame, read_frame
+from sktorch_tab._storage.records import public
 
 
+@public
 def prefix_transformed(branch: str, column: str) -> str:
     """Name a column of the `ColumnTransformer`'s output."""
     return column if branch == "remainder" else f"{branch}__{column}"
 
 
+@public
 class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Hand on a frame of any library as pandas.
 

@@ -9,17 +9,19 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab.preprocessing._frames import is_frame, like_input, read_frame
-from sktorch_tab.preprocessing._levels import (
+from sktorch_tab._frames.containers import is_frame, like_input, read_frame
+from sktorch_tab._frames.levels import (
     MISSING,
     count_levels,
     distinct_values,
     level_key,
 )
+from sktorch_tab._storage.records import public
 
 DEFAULT_N_LEVELS = 5
 
 
+@public
 class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Keep the frequent levels of each column and merge the rest into one.
 

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,14 +111,11 @@ def test_the_brightness_of_small_spots_is_signal():
     assert model.score(sky[200:], labels[200:]) > 0.9
 
 
-@pytest.mark.parametrize("factor", [20.0, 0.05])
-def test_a_widened_range(model, factor):
-    images = np.moveaxis(X, 3, 1) * factor
-    wide = model._encoder.widened(images)
-    assert wide.encode(images)["X"] is images
-    assert (wide.center, wide.spread) == (model._encoder.center, model._encoder.spread)
+@pytest.mark.parametrize("factor", [5.0, 0.2])
+def test_a_stream_widens_the_range(model, factor):
     with pytest.raises(ValueError, match="same scale"):
-        model._encoder.encode(images)
+        deepcopy(model).partial_fit(X * factor**2, y)
+    assert len(deepcopy(model).partial_fit(X * factor, y).predict(X * factor**2)) == len(X)
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (9, 31), (8, 224), (224, 224)])

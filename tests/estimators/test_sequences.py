@@ -116,11 +116,11 @@ def test_a_widened_range(model):
         return encoder.encode(read_sequences(rows))["X"].values
 
     far = [100 * x for x in X]
-    before = encoded(model._encoder, far)
-    wide = model._encoder.widened(read_sequences(far))
-    assert_array_equal(encoded(wide, X), encoded(model._encoder, X))
+    before = encoded(model._fitted.encoder, far)
+    wide = model._fitted.encoder.widened(read_sequences(far))
+    assert_array_equal(encoded(wide, X), encoded(model._fitted.encoder, X))
     assert np.ptp(encoded(wide, far)) == pytest.approx(100 * np.ptp(encoded(wide, X)))
-    assert_array_equal(encoded(model._encoder, far), before)
+    assert_array_equal(encoded(model._fitted.encoder, far), before)
     assert wide.widened(read_sequences([x * [np.nan, 1] for x in X])) == wide
 
 

@@ -147,7 +147,7 @@ def test_validation_rows_reach_no_vocabulary():
 
 def before_balancing(model, target):
     """Return the predictions that the validation saw, before their total was set."""
-    return model.predict(X) - model._target.shift * target.std()
+    return model.predict(X) - model._head.shift * target.std()
 
 
 def test_stopping_goes_back_to_the_best_epoch():

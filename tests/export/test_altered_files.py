@@ -29,7 +29,13 @@ VALUES = [
     *(None, True, -1, 0, 3, 10**6, 10**9, 10**30, 0.5, float("nan"), float("inf"), "", "auto"),
     *([], [10**9], [[1.0, 0.0]], [4] * 5000, {}, {"array": 0}, {"array": -1}, {"dict": []}),
     *({"optimizer": [name]} for name in ("Adam", "lr_scheduler", "__builtins__")),
-    *({"prefix_transformed": []}, {"Scale": []}, {"tuple": [1, 2]}, {"frame": [["a", 1]]}),
+    *(
+        {"prefix_transformed": []},
+        {"Scale": []},
+        {"scale": []},
+        {"tuple": [1, 2]},
+        {"frame": [["a", 1]]},
+    ),
     *NAMES,
 ]
 
@@ -60,18 +66,18 @@ def path(tmp_path):
     assert not CALLS
 
 
-def parts_of(name):
+def parts_of(name, version=1):
     """Return a stored model's JSON and its arrays."""
-    packed = skops.io.load(FIXTURES / f"v1/{name}.skops")["model"]
+    packed = skops.io.load(FIXTURES / f"v{version}/{name}.skops")["model"]
     return json.loads(packed["sktorch_tab"]), packed["arrays"]
 
 
-def write(path, model):
-    skops.io.dump({"sktorch_tab_format": 1, "model": model}, path)
+def write(path, model, version=1):
+    skops.io.dump({"sktorch_tab_format": version, "model": model}, path)
 
 
-def write_parts(path, tree, arrays):
-    write(path, {"sktorch_tab": json.dumps(tree), "arrays": arrays})
+def write_parts(path, tree, arrays, version=1):
+    write(path, {"sktorch_tab": json.dumps(tree), "arrays": arrays}, version)
 
 
 def places(node):
@@ -150,10 +156,11 @@ def outcome(path):
     return True
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", MODELS)
-def test_random_changes_to_the_json_and_the_arrays(name, path):
+def test_random_changes_to_the_json_and_the_arrays(name, version, path):
     load(FIXTURES / f"v1/{name}.skops")  # The first network imports much of torch.
-    rng, original, opened = np.random.default_rng(0), parts_of(name), []
+    rng, original, opened = np.random.default_rng(0), parts_of(name, version), []
     for _ in range(80):
         tree, arrays = deepcopy(original)
         if rng.random() < 0.8:
@@ -161,7 +168,7 @@ def test_random_changes_to_the_json_and_the_arrays(name, path):
         else:
             index = rng.integers(len(arrays))
             arrays[index] = pick(rng, ARRAYS)(np.atleast_1d(arrays[index]))
-        write_parts(path, tree, arrays)
+        write_parts(path, tree, arrays, version)
         opened.append(outcome(path))
     assert 0 < sum(opened) < len(opened)
 
@@ -182,12 +189,12 @@ def test_random_changes_to_the_schema(path):
     [
         ("linear", "n_iter_", "_plan", 1, "no fitted state"),
         ("linear", "n_iter_", "column_kinds_", 1, "no fitted state"),
-        ("linear", "n_iter_", "n_iter_", "many", "n_iter_ must be int"),
+        ("linear", "n_iter_", "best_epoch_", "many", "best_epoch must be int"),
         ("linear", "n_iter_", "n_features_in_", 10**12, "n_features_in_ must be from"),
         ("linear", "n_iter_", "_importances", {"array": 0}, "already used"),
-        ("linear", "patience", "optimizer", {"optimizer": ["lr_scheduler"]}, "unknown 'optimizer'"),
-        ("linear", "patience", "optimizer", "Adam", "optimizer must be"),
-        ("linear", "patience", "scoring", {"optimizer": ["Adam"]}, "plain data"),
+        ("linear", "patience", "optimizer", {"optimizer": ["lr_scheduler"]}, "unknown optimizer"),
+        ("linear", "patience", "optimizer", "swa_utils", "unknown optimizer"),
+        ("linear", "patience", "scoring", {"Kind": []}, "parameters must be"),
         ("linear", "patience", "colour", 1, "no parameter 'colour'"),
         ("linear", "fill", "apply", 1, "Scale has no field 'apply'"),
         ("linear", "fill", "knots", ["a"], r"knots must be list\[float\]"),
@@ -295,5 +302,9 @@ def test_whatever_save_writes_still_opens(path):
     model = regressor(optimizer=torch.optim.SGD, embedding_dim=np.int64(3)).fit(PLAIN, NUMBER)
     model.set_params(patience=0, categorical_features={"shop"}).note_ = "mine"
     save(model, path)
+    assert_array_equal(load(path).predict(PLAIN), model.predict(PLAIN))
+    tree, arrays = parts_of("linear")
+    pairs_with(tree, "n_iter_").append(["note_", "mine"])
+    write_parts(path, tree, arrays)
     with pytest.warns(UserWarning, match="leaves out.*note_"):
-        assert_array_equal(load(path).predict(PLAIN), model.predict(PLAIN))
+        assert not hasattr(load(path), "note_")

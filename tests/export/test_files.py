@@ -13,7 +13,7 @@ import skops.io
 import torch
 from category_encoders import CountEncoder
 from helpers import ROOT, Spy, classifier, every_estimator, mixed_frame, regressor, two_classes
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -65,26 +65,22 @@ def test_another_process_predicts_exactly_the_same(tmp_path):
     assert json.loads(printed) == expected
 
 
-@pytest.mark.parametrize("version", ["v1"])
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_files_of_every_format_still_open(version, name):
-    found = answers(load(FIXTURES / version / f"{name}.skops"), CASES[name][1][:12])
-    expected = json.loads((FIXTURES / version / f"{name}.json").read_text())
-    assert found.keys() == expected.keys()
-    for method, values in expected.items():
-        if isinstance(values[0], str):
-            assert found[method] == values
-        else:
-            assert_allclose(found[method], values, atol=1e-5)
-
-
 @pytest.mark.parametrize("name", list(CASES)[:5])
-def test_our_files_name_no_other_library(name):
-    assert skops.io.get_untrusted_types(file=FIXTURES / "v1" / f"{name}.skops") == []
-    with zipfile.ZipFile(FIXTURES / "v1" / f"{name}.skops") as archive:
+def test_our_files_name_no_other_library(name, path):
+    model, X, y = CASES[name]
+    save(clone(model).fit(X, y), path)
+    assert skops.io.get_untrusted_types(file=path) == []
+    with zipfile.ZipFile(path) as archive:
         assert b"sklearn" not in archive.read("schema.json")
-        assert all(item.endswith((".npy", ".json")) for item in archive.namelist())
+        assert b"sktorch_tab._" not in archive.read("schema.json")
+        for item in archive.namelist():
+            assert item == "schema.json" or np.load(archive.open(item)).dtype != object
+
+
+def test_columns_named_by_dates(path):
+    X = pd.DataFrame(np.c_[NUMBER, NUMBER**2], columns=pd.date_range("2020", periods=2))
+    model = regressor().fit(X, NUMBER)
+    assert_array_equal(stored(model, path).predict(X), model.predict(X))
 
 
 def test_a_loaded_model_is_whole(path):

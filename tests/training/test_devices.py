@@ -48,7 +48,7 @@ class StopAtEpochEnd(Callback):
 @pytest.mark.parametrize("resident", [True, False])
 def test_no_step_reads_a_value_from_the_device(make, resident, monkeypatch):
     """Meta tensors have no values, so reading one raises, and so does mixing devices."""
-    monkeypatch.setattr("sktorch_tab._estimators.base.choose_device", lambda device: "meta")
+    monkeypatch.setattr("sktorch_tab._estimators.fitting.choose_device", lambda device: "meta")
     monkeypatch.setattr("sktorch_tab._training.trainer.move_to_cpu", lambda net: None)
     monkeypatch.setattr(batches, "_fits", lambda arrays, device: resident)
     X, y = two_classes(make)

@@ -1,0 +1,238 @@
+"""The one way from raw rows to a model."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from sktorch_tab._estimators.input import Input
+from sktorch_tab._estimators.model import Model, Notes
+from sktorch_tab._estimators.parameters import check_unchanged, fixed_parameters, is_auto
+from sktorch_tab._estimators.raw_rows import RawRows, hold_out
+from sktorch_tab._heads.head import Head
+from sktorch_tab._inputs.encoder import Encoder
+from sktorch_tab._inputs.tables.target_means import Supervision
+from sktorch_tab._training import refresh
+from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.checkup import check_up, outcome
+from sktorch_tab._training.devices import choose_device
+from sktorch_tab._training.net import MemberNet
+from sktorch_tab._training.regularization import regularization_reached
+from sktorch_tab._training.splits import Splits
+from sktorch_tab._training.trainer import Plan, build_net, train
+from sktorch_tab._training.user_callbacks import without_held_out
+
+# With no schedule to bring it down, a rate has to be lower.
+PARTIAL_FIT_RATE = 0.1
+
+
+class Task(Protocol):
+    """What a kind of target decides in a fit."""
+
+    def learn_head(self, rows: RawRows, classes: Any) -> Head:
+        """Return the head for the first rows."""
+
+    def row_weights(self, head: Any, rows: RawRows) -> np.ndarray | None:
+        """Return the weight of each row in the loss."""
+
+
+@dataclass
+class Fit:
+    """One call of `fit` or `partial_fit`: an input and a task, put together."""
+
+    input: Input
+    task: Task
+    # Given a head and the held-out rows, returns a function that scores outputs for them.
+    scorer: Callable[[Head, RawRows], Callable[[np.ndarray], float]]
+
+    def __post_init__(self) -> None:
+        self.params, state = self.input.params, self.input.params.random_state
+        self.device = choose_device(self.params.device)
+        is_stateful = isinstance(state, np.random.RandomState)
+        self.rng = np.random.default_rng(state.randint(2**31) if is_stateful else state)
+
+    def fit(self, given: RawRows, validation: RawRows | None) -> Model:
+        """Encode the rows, hold some out, train, and learn from the errors."""
+        raw = given.without_weightless()
+        head = self.task.learn_head(raw, None)
+        encoder, rows, splits = self._encode_first(
+            given, head, None if validation else self.input.cv()
+        )
+        training, held = rows.split(splits, self.input.n_members) if splits else (rows, None)
+        held = self._encode(validation, encoder, head, "y_val") if validation else held
+
+        plan = self.input.plan(encoder, len(training), self.device)
+        net = self._new_net(encoder, head, rows, plan)
+        score = None
+        if held and self.params.scoring is not None:
+            score = self.scorer(head, (validation or raw)[held.positions])
+        best_epoch, _ = train(net, plan, training, held, score=score)
+        notes = self._notes(net, encoder, plan, splits, held, best_epoch, is_settled=True)
+
+        refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
+        model = self._checked(
+            Model(encoder, net, head, notes), rows, held, not (refits or validation)
+        )
+        importances = self.input.importances(model, held or training, self.rng.spawn(1)[0])
+        model = replace(model, notes=replace(notes, importances=importances))
+        return self._refitted(model, rows) if refits else model
+
+    def start_stream(self, raw: RawRows, classes: Any) -> Model:
+        """Make the first pass of `partial_fit`."""
+        head = self.task.learn_head(raw, classes)
+        targets, weighted = (
+            head.encode(raw.y),
+            replace(raw, weights=self.task.row_weights(head, raw)),
+        )
+        self.input.survey(weighted, targets)
+        encoder, inputs = self.input.learn(weighted, None, forecasts=True)
+        rows = EncodedRows.whole(inputs, targets, weighted.weights)
+        plan = self._one_pass(encoder, len(rows))
+        net = self._new_net(encoder, head, rows, plan)
+        _, average = train(net, plan, rows, None)
+        notes = self._notes(net, encoder, plan, None, None, len(net.history), is_settled=False)
+        return self._rebalanced(Model(encoder, net, head, notes, average), rows)
+
+    def carry_on(self, model: Model, raw: RawRows) -> Model:
+        """Make a further pass. Copies train, so that a failure leaves `model` as it was."""
+        check_unchanged(self.params, model.notes.fixed)
+        net, encoder = deepcopy(model.net), model.encoder.widened(raw.X)
+        head, factor, shift = model.head.resumed(raw.y, raw.weights)
+        net.module_.rescale(factor, shift)
+        has_changed = self.input.make_room(net, encoder) or np.any(factor != 1) or np.any(shift)
+        average = None if has_changed else deepcopy(model.average)
+
+        rows = self._encode(raw, encoder, head, "y")
+        plan = self._one_pass(encoder, len(rows))
+        if model.notes.is_settled:
+            average = average or refresh.Refresh().initialize()
+            if is_auto(self.params.batch_size):
+                plan = replace(plan, batch_size=refresh.batch_size(len(rows), plan.batch_size))
+        _, average = train(net, plan, rows, None, average=average)
+        history = pd.concat([model.notes.history, _history(net.history[-1:])], ignore_index=True)
+        notes = replace(
+            model.notes,
+            history=history,
+            best_epoch=len(history),
+            device=self.device,
+            importances=None,
+        )
+        return self._rebalanced(Model(encoder, net, head, notes, average), rows)
+
+    def _encode_first(
+        self, given: RawRows, head: Head, cv: Any
+    ) -> tuple[Encoder, EncodedRows, Splits | None]:
+        """The folds come before the encoder, so that its target means can keep to them."""
+        raw = given.without_weightless()
+        targets, raw = head.encode(raw.y), replace(raw, weights=self.task.row_weights(head, raw))
+        copies = self.input.survey(raw, targets)
+        units = self.input.units(copies, head, targets) if raw.groups is None else raw.groups
+        splits, folds = hold_out(
+            cv, given, units, head.strata(targets), self.input.n_members, self.rng
+        )
+        supervision = (
+            None if folds is None else Supervision(head.summaries(targets), raw.weights, folds)
+        )
+        forecasts = bool(folds is None and splits and splits.look_forward)
+        encoder, inputs = self.input.learn(raw, supervision, forecasts)
+        return encoder, EncodedRows.whole(inputs, targets, raw.weights, copies), splits
+
+    def _encode(self, raw: RawRows, encoder: Encoder, head: Head, name: str) -> EncodedRows:
+        targets = head.encode(raw.y, name)
+        return EncodedRows.whole(encoder.encode(raw.X), targets, self.task.row_weights(head, raw))
+
+    def _new_net(self, encoder: Encoder, head: Head, rows: EncodedRows, plan: Plan) -> MemberNet:
+        module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
+        arguments = {
+            **self.input.arguments(encoder, rows),
+            "n_outputs": head.n_outputs,
+            "activation": self.params.activation,
+            "dropout": plan.dropout,
+            "output_bias": head.baseline(rows.targets, rows.weights).tolist(),
+            "seed": module_seed,
+        }
+        return build_net(self.input.module, arguments, head, plan, order_seed)
+
+    def _one_pass(self, encoder: Encoder, n_rows: int) -> Plan:
+        plan = self.input.plan(encoder, n_rows, self.device)
+        is_default = is_auto(self.params.learning_rate) and is_auto(self.params.optimizer)
+        return replace(
+            plan,
+            max_epochs=1,
+            schedule="constant",
+            learning_rate=plan.learning_rate * (PARTIAL_FIT_RATE if is_default else 1),
+            callbacks=without_held_out(plan.callbacks),
+        )
+
+    def _checked(
+        self, model: Model, rows: EncodedRows, held: EncodedRows | None, is_sample: bool
+    ) -> Model:
+        """`is_sample` says that `held` is a fair sample of the rows that the net learnt from."""
+        checkup = check_up(
+            model.net.module_,
+            model.encoder,
+            rows,
+            held,
+            self.device,
+            may_stretch=is_sample and self.input.may_stretch,
+            # A torch optimizer with nothing held out gives its own result, and no more.
+            may_balance=bool(held) or is_auto(self.params.optimizer),
+        )
+        return replace(model, head=model.head.checked(checkup))
+
+    def _rebalanced(self, model: Model, rows: EncodedRows) -> Model:
+        if not is_auto(self.params.optimizer):
+            return model
+        return replace(
+            model, head=model.head.rebalanced(lambda: outcome(model.net.module_, rows, self.device))
+        )
+
+    def _refitted(self, model: Model, rows: EncodedRows) -> Model:
+        """Train new members on every row, as long as served the validated ones."""
+        plan, notes = self.input.plan(model.encoder, len(rows), self.device), model.notes
+        plan = replace(
+            plan,
+            # A falling rate covers less ground, so it gets the epochs of the patience too.
+            max_epochs=len(notes.history) if plan.schedule == "cosine" else notes.best_epoch,
+            adapts=(),
+            callbacks=without_held_out(plan.callbacks, notes.history["lr"].tolist()),
+            **regularization_reached(model.net),
+        )
+        net = self._new_net(model.encoder, model.head, rows, plan)
+        train(net, plan, rows, None)
+        return self._checked(replace(model, net=net), rows, None, is_sample=False)
+
+    def _notes(
+        self,
+        net: MemberNet,
+        encoder: Encoder,
+        plan: Plan,
+        splits: Splits | None,
+        held: EncodedRows | None,
+        best_epoch: int,
+        is_settled: bool,
+    ) -> Notes:
+        arguments = net.get_params_for("module")
+        resolved = {
+            **plan.in_words(),
+            **regularization_reached(net),
+            "cv": splits.n_folds if splits else None,
+            "early_stopping": bool(plan.patience and held),
+            **self.input.resolved(encoder, arguments),
+        }
+        return Notes(
+            history=_history(net.history),
+            best_epoch=best_epoch,
+            device=self.device,
+            resolved=dict(sorted(resolved.items())),
+            fixed=fixed_parameters(self.params),
+            is_settled=is_settled,
+        )
+
+
+def _history(epochs: list[dict[str, Any]]) -> pd.DataFrame:
+    history = pd.DataFrame(epochs)
+    return history.loc[:, ~history.columns.str.fullmatch("batches|.*_best|.*_batch_count")]

@@ -1,0 +1,117 @@
+"""What a kind of input decides in a fit: its encoder, its network and its defaults."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from sktorch_tab._estimators.model import Model
+from sktorch_tab._estimators.parameters import Parameters, decided, is_auto
+from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._heads.head import Head
+from sktorch_tab._inputs.encoder import Encoder
+from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._inputs.tables.target_means import Supervision
+from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.devices import has_native_bfloat16
+from sktorch_tab._training.net import MemberNet
+from sktorch_tab._training.trainer import Plan, optimizer_default
+from sktorch_tab._training.user_callbacks import has_scheduler, needing_held_out
+from sktorch_tab.nn._members import MemberModule
+
+
+class Input(ABC):
+    """Serves one call of `fit` or `partial_fit`, and reads nothing of `params` but parameters."""
+
+    module: ClassVar[type[MemberModule]]
+    n_members = 1
+    # Whether held-out rows may stretch the outputs, which would falsify coefficients.
+    may_stretch = True
+
+    def __init__(self, params: Parameters) -> None:
+        self.params = params
+        self.dtype = "float64" if params.precision == "float64" else "float32"
+
+    def cv(self) -> Any:
+        """Return how to hold rows out. Here, "auto" holds none out unless something needs them."""
+        params = self.params
+        is_needed = params.early_stopping is True or params.scoring is not None
+        is_needed = is_needed or bool(needing_held_out(params.callbacks or ()))
+        return None if is_auto(params.cv) and not is_needed else params.cv
+
+    @abstractmethod
+    def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
+        """Look at the rows before they are dealt to folds, and return what `find_copies` does."""
+
+    def units(
+        self, copies: np.ndarray | None, head: Head, targets: np.ndarray
+    ) -> np.ndarray | None:
+        """Return a number for each row, which those share that are held out together."""
+        return copies
+
+    @abstractmethod
+    def learn(
+        self, rows: RawRows, supervision: Supervision | None, forecasts: bool
+    ) -> tuple[Encoder, Inputs]:
+        """Return the encoder, and the inputs to train on."""
+
+    @abstractmethod
+    def arguments(self, encoder: Any, rows: EncodedRows) -> dict[str, Any]:
+        """Return the arguments that are particular to the module."""
+
+    @abstractmethod
+    def default_plan(self, encoder: Any, n_rows: int) -> Plan:
+        """Return what each "auto" stands for, given the explicit `batch_size` if there is one."""
+
+    @abstractmethod
+    def resolved(self, encoder: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return what the parameters of this input came to, given the module's arguments."""
+
+    def make_room(self, net: MemberNet, encoder: Any) -> bool:
+        """Fit `net` to a widened encoder, and return whether its weights changed for that."""
+        return False
+
+    def importances(
+        self, model: Model, rows: EncodedRows, rng: np.random.Generator
+    ) -> np.ndarray | None:
+        """Return each column's importance, if the input has columns."""
+        return None
+
+    def plan(self, encoder: Encoder, n_rows: int, device: str) -> Plan:
+        """Return the default plan, with the explicit parameters in force."""
+        params, plan = self.params, self.default_plan(encoder, n_rows)
+        callbacks = params.callbacks or ()
+        if not is_auto(params.optimizer):
+            plan = replace(
+                plan,
+                optimizer=params.optimizer,
+                learning_rate=optimizer_default(params.optimizer, "lr") or plan.learning_rate,
+                weight_decay=optimizer_default(params.optimizer, "weight_decay") or 0.0,
+                smoothing=0.0,
+                adapts=[name for name in plan.adapts if name == "dropout"],
+            )
+        # L-BFGS takes differences of gradients, which bfloat16 leaves to rounding.
+        is_fast = has_native_bfloat16(device) and params.optimizer is not torch.optim.LBFGS
+        return replace(
+            plan,
+            learning_rate=float(decided(params.learning_rate, plan.learning_rate)),
+            weight_decay=float(decided(params.weight_decay, plan.weight_decay)),
+            max_epochs=int(decided(params.max_epochs, plan.max_epochs)),
+            dropout=float(decided(params.dropout, plan.dropout)),
+            adapts=[name for name in plan.adapts if is_auto(getattr(params, name, "auto"))],
+            schedule=decided(params.schedule, "constant" if has_scheduler(callbacks) else "cosine"),
+            average_weights=params.average_weights,
+            patience=params.patience if params.early_stopping else None,
+            precision=decided(params.precision, plan.precision if is_fast else "float32"),
+            device=device,
+            callbacks=callbacks,
+            verbose=bool(params.verbose),
+        )
+
+    def batches(self, n_rows: int, largest: int) -> tuple[int, int]:
+        """Return the batch size and the number of batches. "auto" leaves no short last batch."""
+        size = int(decided(self.params.batch_size, math.ceil(n_rows / math.ceil(n_rows / largest))))
+        return min(size, n_rows), math.ceil(n_rows / size)

@@ -1,0 +1,191 @@
+"""An estimator as plain values and arrays, for `save` and for skops. This is format 2."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from sktorch_tab._estimators.model import Model, Notes
+from sktorch_tab._estimators.parameters import TRAINING_ONLY, Parameters, parameters_of
+from sktorch_tab._heads.head import Head
+from sktorch_tab._inputs.encoder import Encoder
+from sktorch_tab._storage.annotations import check_type
+from sktorch_tab._storage.records import stored
+from sktorch_tab._storage.trees import from_tree, to_tree
+from sktorch_tab._training.batches import as_tensor
+from sktorch_tab._training.stored_networks import NETWORKS, check_network
+from sktorch_tab._training.trainer import build_net
+
+FORMAT_VERSION = 2
+VERSION_KEY, TREE_KEY = "sktorch_tab_format", "sktorch_tab"
+# The fitted attributes that may be stored beside a model, where a class does not define them.
+FITTED: dict[str, Any] = {
+    "n_features_in_": int,
+    "feature_names_in_": np.ndarray,
+    "synonyms_": dict[str, str],
+    "floor_": np.ndarray,
+    "levels_": list[list[str]],
+}
+# Columns of a sparse matrix can leave no trace in a file, so its size is no bound on them.
+MAX_FEATURES = 2**28
+_OUTPUT_CONFIG = "_sklearn_output_config"
+
+
+class Whole(dict[str, Any]):
+    """Every attribute as it is, for pickle. No file that `load` opens can hold one."""
+
+
+@stored("model")
+@dataclass(frozen=True, kw_only=True)
+class StoredModel:
+    """A `Model`, with its net as the arguments and the weights of a module."""
+
+    encoder: Encoder
+    network: str
+    arguments: dict[str, Any]
+    weights: dict[str, np.ndarray]
+    head: Head
+    notes: Notes
+
+
+@stored("estimator")
+@dataclass(frozen=True, kw_only=True)
+class StoredEstimator:
+    """An estimator or a transformer of this package."""
+
+    kind: str
+    parameters: dict[str, Any]
+    fitted: dict[str, object]
+    output: str | None
+    model: StoredModel | None
+
+    @classmethod
+    def of(cls, estimator: Any) -> "StoredEstimator":
+        """Return what is stored of `estimator`."""
+        attributes = vars(estimator)
+        return cls(
+            kind=type(estimator).__name__,
+            parameters=_plain_parameters(estimator),
+            fitted={name: attributes[name] for name in FITTED if name in attributes},
+            output=attributes.get(_OUTPUT_CONFIG, {}).get("transform"),
+            model=_stored_model(attributes["_model"]) if "_model" in attributes else None,
+        )
+
+    def restore(self, estimator: Any) -> Any:
+        """Fill a blank `estimator`, and return it. `fit` is left to check the parameters."""
+        defaults = _parameters(estimator)
+        if unknown := sorted(self.parameters.keys() - defaults.keys()):
+            raise ValueError(f"{self.kind:.60} has no parameter {unknown[0]!r:.60}.")
+        vars(estimator).update(defaults | self.parameters | self._checked_fitted(type(estimator)))
+        if "optimizer" in self.parameters:
+            estimator.optimizer = _optimizer(self.parameters["optimizer"])
+        if self.model:
+            if not isinstance(estimator, Parameters) or "n_features_in_" not in self.fitted:
+                raise ValueError(f"{self.kind:.60} lacks the state that goes with a network.")
+            estimator.__dict__["_model"] = _restored_model(self.model, estimator)
+        return estimator.set_output(transform=self.output) if self.output else estimator
+
+    def _checked_fitted(self, kind: type) -> dict[str, object]:
+        for name, value in self.fitted.items():
+            if hasattr(kind, name) or not name.endswith("_") or name.startswith("_"):
+                raise ValueError(f"{name!r:.60} is no fitted state of {kind.__name__}.")
+            check_type(f"{kind.__name__}.{name:.60}", value, FITTED.get(name, object))
+        if self.fitted.get("n_features_in_", 0) not in range(MAX_FEATURES + 1):
+            raise ValueError(f"n_features_in_ must be from 0 to {MAX_FEATURES:,}.")
+        if extra := sorted(self.fitted.keys() - FITTED.keys()):
+            message = f"load leaves out {extra}, which {kind.__name__} does not define."
+            warnings.warn(message, UserWarning, stacklevel=2)
+        return {name: value for name, value in self.fitted.items() if name in FITTED}
+
+
+def pack(estimator: Any) -> dict[str, Any]:
+    """Return an estimator or a transformer as JSON text and the arrays that it points to."""
+    text, arrays = to_tree(StoredEstimator.of(estimator))
+    return {TREE_KEY: text, "arrays": arrays}
+
+
+def unpack(packed: dict[str, Any]) -> StoredEstimator:
+    """Return what `pack` stored."""
+    found = from_tree(packed[TREE_KEY], packed["arrays"])
+    check_type("What is stored", found, StoredEstimator)
+    return found
+
+
+def get_state(estimator: Parameters) -> dict[str, Any]:
+    """Return what `pack` gives, and the attributes that a subclass or its user has added."""
+    known = {*parameters_of(estimator), *FITTED, "_model", _OUTPUT_CONFIG}
+    others = {name: value for name, value in vars(estimator).items() if name not in known}
+    return {VERSION_KEY: FORMAT_VERSION, **pack(estimator), "others": others}
+
+
+def set_state(estimator: Parameters, state: dict[str, Any]) -> None:
+    """Undo `get_state`, or take a pickle's attributes."""
+    if type(state) is Whole:
+        estimator.__dict__.update(state)
+        return
+    if state[VERSION_KEY] != FORMAT_VERSION:
+        raise ValueError(f"The model has format version {state[VERSION_KEY]}. Upgrade sktorch-tab.")
+    check_type("The other attributes", state["others"], dict[str, object])
+    for name in state["others"]:
+        if (
+            name == "_model"
+            or name.startswith("__")
+            or callable(getattr(type(estimator), name, None))
+        ):
+            raise ValueError(f"It replaces {type(estimator).__name__}.{name:.60}.")
+    estimator.__dict__.update(state["others"])
+    unpack(state).restore(estimator)
+
+
+def _parameters(estimator: Any) -> dict[str, Any]:
+    is_neural = isinstance(estimator, Parameters)
+    return parameters_of(estimator) if is_neural else estimator.get_params(deep=False)
+
+
+def _plain_parameters(estimator: Any) -> dict[str, Any]:
+    """What serves only training is left out, and an optimizer is stored by name."""
+    parameters = _parameters(estimator)
+    for name, value in parameters.items():
+        if name in TRAINING_ONLY and not isinstance(value, str | int | np.integer | None):
+            parameters[name] = TRAINING_ONLY[name]
+        elif name == "optimizer":
+            is_torchs = isinstance(value, type) and value in vars(torch.optim).values()
+            parameters[name] = value.__name__ if is_torchs else "auto"
+        elif name == "synonyms" and value is not None:
+            parameters[name] = dict(value)
+    return parameters
+
+
+def _optimizer(name: Any) -> Any:
+    found = vars(torch.optim).get(name) if isinstance(name, str) else None
+    if isinstance(found, type) and issubclass(found, torch.optim.Optimizer):
+        return found
+    if name != "auto":
+        raise ValueError(f"It holds an unknown optimizer {name!r:.60}.")
+    return name
+
+
+def _stored_model(model: Model) -> StoredModel:
+    module = model.net.module_
+    return StoredModel(
+        encoder=model.encoder,
+        network=next(name for name, kind in NETWORKS.items() if kind is type(module)),
+        arguments=model.net.get_params_for("module"),
+        weights={name: values.numpy() for name, values in module.state_dict().items()},
+        head=model.head,
+        notes=model.notes,
+    )
+
+
+def _restored_model(stored: StoredModel, estimator: Any) -> Model:
+    """Put the weights in a new net, which can predict and go on training."""
+    module = NETWORKS[stored.network]
+    check_network(module, stored.arguments, stored.weights)
+    plan = estimator._input().plan(stored.encoder, 1, "cpu")
+    if any(values.dtype == np.float64 for values in stored.weights.values()):
+        plan = replace(plan, precision="float64")
+    net = build_net(module, stored.arguments, stored.head, plan, stored.arguments["seed"])
+    net.module_.eval().load_state_dict({k: as_tensor(v, "cpu") for k, v in stored.weights.items()})
+    return Model(stored.encoder, net, stored.head, stored.notes)

@@ -1,0 +1,125 @@
+"""The raw columns behind a model's own, and a pipeline's transformers between, as ONNX nodes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+
+from sktorch_tab._export.onnx_text import match_colors, match_levels
+from sktorch_tab._frames.levels import MISSING, is_whole
+from sktorch_tab._graph import Graph
+from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
+from sktorch_tab.preprocessing._pandas_frame import PandasFrame
+
+_UNSEEN = "\x03unseen"
+
+
+@dataclass
+class RawSource:
+    """The raw column behind one of a model's columns, and the transformers on the way."""
+
+    name: str
+    place: int = 0  # Among the columns of its transformers.
+    steps: list[Any] = field(default_factory=list)
+
+    def declare(self, graph: Graph, form: str) -> None:
+        """Add the column's input. Colours and lumped levels always come as text."""
+        form = "text" if self._step(ColorNormalizer) or self._step(RareLevelLumper) else form
+        graph.input(self.name, form, object if form == "text" else np.float64)
+
+    def numbers(self, graph: Graph, read: Callable[[pd.Series], np.ndarray]) -> str:
+        """Return the column as float64 of shape (rows, 1)."""
+        if self._step(RareLevelLumper):
+            return self.matched(graph, [], read)
+        if self._step(ColorNormalizer):
+            raise ValueError(
+                f"Column {self.name!r} holds numbers that a float64 input cannot carry."
+            )
+        values = graph("Unsqueeze", self.name, [1])
+        if not (scaler := self._step(Log10Scaler)):
+            return values
+        floor = scaler.floor_[self.place]
+        knee = 10 ** (floor + 1)
+        low, logs = graph("Add", graph("Div", values, knee), floor), graph("Log", values)
+        return graph("Where", graph("Less", values, knee), low, graph("Div", logs, np.log(10)))
+
+    def matched(
+        self, graph: Graph, texts: list[str], read: Callable[[pd.Series], np.ndarray]
+    ) -> str:
+        """Match the few texts that matter, and take for each what Python makes of it."""
+        if self._step(Log10Scaler):
+            raise ValueError(
+                f"Column {self.name!r} has logarithms as levels, which ONNX cannot match."
+            )
+        lumper, normalizer = self._step(RareLevelLumper), self._step(ColorNormalizer)
+        kept = lumper.levels_[self.place] if lumper else texts
+        kept = [*kept, *(f"{level}.0" for level in kept if is_whole(level))]
+        known = list(dict.fromkeys([MISSING, *kept, *(normalizer.synonyms_ if normalizer else ())]))
+        values = pd.Series([*known, _UNSEEN], name=self.name)
+        for step in self.steps:
+            frame = pd.DataFrame(dict.fromkeys(step.feature_names_in_, values))
+            values = pd.DataFrame(step.transform(frame)).iloc[:, self.place]
+        results = read(values)
+        found = (match_colors if normalizer else match_levels)(graph, self.name, known)
+        return graph(
+            "Gather", results.astype(np.int64) if results.dtype.kind == "i" else results, found
+        )
+
+    def _step(self, kind: type) -> Any:
+        return next((step for step in self.steps if isinstance(step, kind)), None)
+
+
+def raw_sources(model: Any, steps: list[Any]) -> list[RawSource]:
+    """Return the source of each column that `model` gets from `steps`."""
+    steps = [step for step in steps if not isinstance(step, PandasFrame)]
+    if not steps:
+        default = [f"x{position}" for position in range(model.n_features_in_)]
+        return [RawSource(name) for name in getattr(model, "feature_names_in_", default)]
+    preprocess, *others = steps
+    if others or type(preprocess) is not ColumnTransformer or preprocess.transformer_weights:
+        raise cannot_express(
+            others[-1] if type(preprocess) is ColumnTransformer and others else preprocess
+        )
+    feeds = []
+    for name, branch, _ in preprocess.transformers_:
+        given = dict(pair[:2] for pair in preprocess.transformers).get(name, preprocess.remainder)
+        if given == "drop" or not hasattr(branch, "feature_names_in_"):
+            continue
+        chain = [] if given == "passthrough" else flat_steps(branch)
+        allowed = [
+            [],
+            [Log10Scaler],
+            [ColorNormalizer],
+            [RareLevelLumper],
+            [ColorNormalizer, RareLevelLumper],
+        ]
+        if [type(step) for step in chain] not in allowed:
+            raise cannot_express(branch)
+        feeds += [
+            RawSource(column, place, chain) for place, column in enumerate(branch.feature_names_in_)
+        ]
+    if (
+        len({feed.name for feed in feeds}) != model.n_features_in_
+        or len(feeds) != model.n_features_in_
+    ):
+        raise cannot_express(preprocess)
+    return feeds
+
+
+def flat_steps(model: Any) -> list[Any]:
+    """Return the steps of nested pipelines that do something."""
+    if isinstance(model, Pipeline):
+        return [inner for _, step in model.steps for inner in flat_steps(step)]
+    return [] if model is None or model == "passthrough" else [model]
+
+
+def cannot_express(step: Any) -> ValueError:
+    """Return the error for a step that has no exact form in ONNX."""
+    return ValueError(
+        f"{step!r} cannot be expressed exactly in ONNX. to_onnx takes this package's classifiers "
+        "and regressor, alone or in a pipeline from make_tabular_pipeline."
+    )

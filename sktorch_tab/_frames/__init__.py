@@ -1,0 +1,1 @@
+"""Containers, distinct values and numbers: what the transformers and the inputs share."""

@@ -1,0 +1,252 @@
+"""The heads of classifiers: one class for each row, or any number of labels."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import special
+from scipy.optimize import minimize_scalar
+from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import column_or_1d
+from torch import Tensor
+from torch.nn import functional
+
+from sktorch_tab._graph import Graph
+from sktorch_tab._heads.head import MAX_SUMMARIES, Checkup, Head, Outcome
+from sktorch_tab._inputs.targets import read_target, read_weights
+from sktorch_tab._storage.records import stored
+
+MAX_CLASSES = 10_000
+_LOG_TEMPERATURES = (np.log(0.25), np.log(8.0))
+# Holds the temperature near one where few rows were held out, in nats for a factor of e.
+_TEMPERATURE_PRIOR = 1.0
+# Holds a logit's shift near zero where the classes are all but separate, in rows.
+_SHIFT_PRIOR = 1.0
+_NEWTON_STEPS = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probabilities(Head):
+    """Logits, which a temperature and then a shift calibrate."""
+
+    is_classifier = True
+    trial_temperatures = (1.0, 1.2, 1.5, 2.0)
+    # A bound on how much more a probability moves when all the logits do than when its own does.
+    coupling: ClassVar[float]
+
+    classes: np.ndarray
+    temperature: float = 1.0
+    shift: np.ndarray | float = 0.0
+
+    @staticmethod
+    def learn(y: np.ndarray, classes: Any = None) -> "Probabilities":
+        """Return the head that suits `y`, with the classes in it or with those given."""
+        if y.ndim == 2 and y.shape[1] > 1:
+            return Labels(classes=np.arange(y.shape[1]))
+        return Classes(
+            classes=_distinct_labels(y if classes is None else read_target(classes, "classes"))
+        )
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes)
+
+    def logits(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the calibrated logits."""
+        return outputs / self.temperature + self.shift
+
+    @abstractmethod
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the calibrated probabilities."""
+
+    @abstractmethod
+    def shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return how common each class is."""
+
+    def weighted(self, class_weight: Any, y: np.ndarray, weights: np.ndarray | None) -> Self:
+        """Return this head with whatever `class_weight` needs learnt from the first rows."""
+        return self
+
+    @abstractmethod
+    def row_weights(self, class_weight: Any, y: np.ndarray) -> np.ndarray:
+        """Return the weight that `class_weight` gives each row."""
+
+    def checked(self, checkup: Checkup) -> Self:
+        if not checkup.held:
+            return replace(self, shift=0.0)
+        temperature = self._best_temperature(checkup.held) / checkup.disagreement().mean()
+        return replace(self, temperature=float(temperature))._balanced(checkup.whole())
+
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        return replace(self, temperature=1.0, shift=0.0), 1 / self.temperature, self.shift
+
+    def onnx_logits(self, graph: Graph, outputs: str) -> str:
+        """Return what `logits` gives."""
+        graph.metadata["classes"] = self.classes.tolist()
+        return graph("Add", graph("Div", outputs, self.temperature), self.shift)
+
+    def _best_temperature(self, held: Outcome) -> float:
+        def objective(log_temperature: float) -> float:
+            prior = _TEMPERATURE_PRIOR * log_temperature**2 / held.evidence.n_rows
+            return (
+                self.mean_loss(replace(held, outputs=held.outputs / np.exp(log_temperature)))
+                + prior
+            )
+
+        # Rounding keeps the last digits of the sums above out of the model.
+        found = minimize_scalar(objective, bounds=_LOG_TEMPERATURES, options={"xatol": 1e-3})
+        return float(np.exp(round(found.x, 3)))
+
+    def _balanced(self, rows: Outcome) -> Self:
+        """Return the head whose mean probability of each class is that class's share."""
+        weights, prior = rows.evidence.shares, _SHIFT_PRIOR / rows.evidence.n_rows
+        wanted, shift = self.shares(rows.targets, weights), np.zeros(self.n_outputs)
+        for _ in range(_NEWTON_STEPS):
+            p = replace(self, shift=shift).probabilities(rows.outputs)
+            curvature = self.coupling * weights @ (p * (1 - p))
+            shift += ((wanted - weights @ p - prior * shift) / (curvature + prior)).clip(-1, 1)
+        return replace(self, shift=shift)
+
+
+@stored("classes")
+@dataclass(frozen=True, kw_only=True)
+class Classes(Probabilities):
+    """One class for each row, as an index into `classes`."""
+
+    coupling = 2.0
+
+    weights: np.ndarray | None = None  # One for each class.
+
+    def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        positions, labels = pd.factorize(column_or_1d(y, warn=True))
+        known = {label: index for index, label in enumerate(self.classes.tolist())}
+        if unknown := [label for label in labels.tolist() if label not in known]:
+            raise ValueError(
+                f"{name} holds labels that are not among the classes being learnt: {unknown[:5]}."
+            )
+        return np.array([known[label] for label in labels.tolist()])[positions]
+
+    def weighted(self, class_weight: Any, y: np.ndarray, weights: np.ndarray | None) -> Self:
+        if isinstance(class_weight, list):
+            raise ValueError("class_weight may be a list only if y is multilabel. Pass a dict.")
+        y, weights = (y.ravel(), weights) if isinstance(class_weight, str) else (self.classes, None)
+        found = compute_class_weight(class_weight, classes=self.classes, y=y, sample_weight=weights)
+        return replace(self, weights=read_weights(found, len(found), "class_weight"))
+
+    def row_weights(self, class_weight: Any, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(y)) if self.weights is None else self.weights[self.encode(y.ravel())]
+
+    def shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        totals = np.bincount(targets, weights, self.n_outputs)
+        return totals / totals.sum()
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        logits = np.log(np.maximum(self.shares(targets, weights), 1e-4))
+        return logits - logits.mean()
+
+    def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
+        frequent = np.argsort(-np.bincount(targets), kind="stable")[:MAX_SUMMARIES]
+        return [targets == index for index in ([1] if self.n_outputs == 2 else frequent)]
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return targets
+
+    def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        logs = outputs.log_softmax(1)
+        losses = -logs.gather(1, targets.expand(outputs.shape[0], 1, -1)).squeeze(1)
+        return losses.lerp(-logs.mean(1), smoothing) if smoothing else losses
+
+    def hits(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs.max(1).indices == targets).sum()
+
+    @staticmethod
+    def read_out(outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return special.softmax(self.logits(outputs), axis=1)
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return self.classes[self.logits(outputs).argmax(1)]
+
+    def to_onnx(self, graph: Graph, outputs: str) -> None:
+        logits, labels = self.onnx_logits(graph, outputs), self.classes
+        if labels.dtype.kind not in "biuf":
+            labels = np.array([str(label) for label in labels], object)
+        best = graph("ArgMax", logits, axis=1, keepdims=0)
+        graph.output("label", graph("Gather", labels, best), labels.dtype)
+        graph.output("probabilities", graph("Softmax", logits), np.float64, self.n_outputs)
+
+
+@stored("labels")
+@dataclass(frozen=True, kw_only=True)
+class Labels(Probabilities):
+    """A matrix of 0 and 1, with a probability for each column."""
+
+    coupling = 1.0
+
+    def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        if y.shape[1:] != self.classes.shape or not np.isin(y, (0, 1)).all():
+            raise ValueError(
+                f"Unknown label type: {type_of_target(y)}. With several columns, {name} must "
+                f"be {self.n_outputs} columns of 0 and 1. Got shape {y.shape}."
+            )
+        return y.astype(np.float64)
+
+    def row_weights(self, class_weight: Any, y: np.ndarray) -> np.ndarray:
+        return compute_sample_weight(class_weight, y)
+
+    def shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return np.average(targets, 0, weights)
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return special.logit(self.shares(targets, weights).clip(1e-4, 1 - 1e-4))
+
+    def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
+        return list(targets.T[:MAX_SUMMARIES])
+
+    def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        targets = targets.T.expand_as(outputs)
+        return functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none").mean(
+            1
+        )
+
+    @staticmethod
+    def read_out(outputs: Tensor) -> Tensor:
+        return torch.sigmoid(outputs)
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return special.expit(self.logits(outputs))
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return (self.logits(outputs) > 0).astype(int)
+
+    def to_onnx(self, graph: Graph, outputs: str) -> None:
+        logits = self.onnx_logits(graph, outputs)
+        labels = graph.cast(graph("Greater", logits, 0.0), np.int64)
+        graph.output("label", labels, np.int64, self.n_outputs)
+        graph.output("probabilities", graph("Sigmoid", logits), np.float64, self.n_outputs)
+
+
+def _distinct_labels(y: np.ndarray) -> np.ndarray:
+    labels = pd.unique(y.ravel())
+    if labels.dtype == object and not all(isinstance(label, str) for label in labels):
+        kinds = sorted({type(label).__name__ for label in labels})
+        raise ValueError(f"Unknown label type: y holds {kinds}. Use all text or all integers.")
+    if labels.dtype.kind == "f" and (labels % 1).any():
+        raise ValueError(
+            f"Unknown label type: continuous. y holds {labels[labels % 1 != 0][0]:g}, but a "
+            "classifier needs classes. Use TabularRegressor to predict numbers."
+        )
+    if len(labels) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(labels):,} distinct labels; the limit is {MAX_CLASSES:,} classes. "
+            "Merge rare classes, or use TabularRegressor if y is a quantity."
+        )
+    if len(labels) < 2:
+        raise ValueError(f"y has only one class, {labels.tolist()}. At least two are needed.")
+    return np.sort(labels)

@@ -1,0 +1,109 @@
+"""What a head must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sktorch_tab._graph import Graph
+from sktorch_tab._inputs.evidence import Evidence
+
+# Target means are taken for at most this many classes or targets.
+MAX_SUMMARIES = 16
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A network's outputs for some rows, of shape (rows, outputs), beside their targets."""
+
+    outputs: np.ndarray
+    targets: np.ndarray
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """What a head may learn from once the network is trained. The functions take time."""
+
+    held: Outcome | None  # Each row from the members that never trained on it.
+    whole: Callable[[], Outcome]  # All rows, from the whole network.
+    clues: Callable[[], tuple[list[np.ndarray], list[np.ndarray]]]  # Of the held-out rows.
+    # How much more each output varies in a held-out row's members than in the whole network.
+    disagreement: Callable[[], np.ndarray]
+    may_stretch: bool  # Whether the held-out rows may correct the outputs' spread.
+    may_balance: bool  # Whether all rows may correct their level.
+
+
+class Head(ABC):
+    """A frozen dataclass. Its fields are what a saved model holds of it."""
+
+    is_classifier: ClassVar[bool] = False
+    # Divisors of the outputs that stand in for calibration while the training is judged.
+    trial_temperatures: ClassVar[tuple[float, ...]] = (1.0,)
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int:
+        """How many outputs the network needs."""
+
+    @abstractmethod
+    def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        """Return `y` as `losses` takes it."""
+
+    @abstractmethod
+    def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return the best constant outputs."""
+
+    @abstractmethod
+    def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
+        """Return the columns whose mean is worth knowing for a level."""
+
+    def strata(self, targets: np.ndarray) -> np.ndarray | None:
+        """Return what the folds should keep in balance."""
+        return None
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        """Map outputs of shape (members, outputs, rows) to losses of shape (members, rows).
+
+        Each is zero for a perfect prediction, so that relative gains mean something.
+        """
+
+    def mean_loss(self, outcome: Outcome) -> float:
+        """Return the weighted mean of the losses."""
+        outputs = torch.tensor(outcome.outputs.T[None], dtype=torch.float64)
+        losses = self.losses(outputs, torch.tensor(outcome.targets), 0.0)
+        return outcome.evidence.mean(losses[0].numpy())
+
+    def hits(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
+        """Return how many rows of outputs are right, if this head has an accuracy."""
+        return None
+
+    @staticmethod
+    def read_out(outputs: Tensor) -> Tensor:
+        """Return what the skorch net gives by itself for outputs of shape (rows, outputs)."""
+        return outputs
+
+    @abstractmethod
+    def checked(self, checkup: Checkup) -> Self:
+        """Return this head with its calibration, and whatever else the errors show."""
+
+    @abstractmethod
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        """Return a head to train on with, and a factor and a shift for the network's outputs."""
+
+    def rebalanced(self, chunk: Callable[[], Outcome]) -> Self:
+        """Return this head after a chunk that was just learnt has had its say in the level."""
+        return self
+
+    @abstractmethod
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """Return what `predict` gives."""
+
+    @abstractmethod
+    def to_onnx(self, graph: Graph, outputs: str) -> None:
+        """Add the graph's outputs, given the network's in float64."""

@@ -1,0 +1,187 @@
+"""Losses that estimate the target's mean, and the corrections that keep them unbiased.
+
+Dropout, a mean of logs and a rate that is still high all move the outputs off the mean. The
+held-out rows set the outputs' spread, and all rows then set their level.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from sktorch_tab._graph import Graph
+from sktorch_tab._heads.bends import Bends
+from sktorch_tab._heads.head import Checkup, Outcome
+from sktorch_tab._heads.numbers import Numbers
+
+MAX_LOG = 50.0
+# How far from one a slope is expected to be before the rows are seen, and how far it may be.
+SLOPE_PRIOR, SLOPES = 0.5, (0.25, 2.0)
+# In a stream, the level rests on about this many of the latest rows.
+BALANCE_MEMORY = 4000
+_SCORING_STEPS = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(Numbers):
+    """Outputs that are stretched by `slope`, bent by `bends` and moved by `shift`."""
+
+    slope: np.ndarray | float = 1.0
+    bends: Bends | None = None
+    shift: np.ndarray | float = 0.0
+
+    def corrected(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the outputs that the link takes."""
+        outputs = outputs * self.slope
+        return (self.bends.apply(outputs) if self.bends else outputs) + self.shift
+
+    def linked(self, outputs: np.ndarray) -> np.ndarray:
+        return self.corrected(outputs)
+
+    def onnx_linked(self, graph: Graph, outputs: str) -> str:
+        outputs = graph("Mul", outputs, self.slope)
+        return graph(
+            "Add", self.bends.to_onnx(graph, outputs) if self.bends else outputs, self.shift
+        )
+
+    def growth(self, linked: np.ndarray) -> np.ndarray:
+        """Return the derivative of the prediction by the corrected output."""
+        return np.ones_like(linked)
+
+    def line(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.spread, self.center + self.spread * self.shift
+
+    def checked(self, checkup: Checkup) -> Self:
+        head, held = self, checkup.held
+        if held and checkup.may_stretch:
+            head = replace(head, slope=self._best_slopes(held, checkup.disagreement()))
+            means = head.balanced(held).linked(held.outputs)
+            errors, growth = held.targets - means, head.growth(means)
+            head = replace(
+                head, bends=Bends.learn(held.outputs * head.slope, errors, growth, held.evidence)
+            )
+        if checkup.may_balance:
+            head = head.balanced(checkup.whole())
+        return Numbers.checked(head, checkup)
+
+    def balanced(self, rows: Outcome, gain: float = 1.0) -> Self:
+        """Return the head that closes the share `gain` of the gap to the targets' total."""
+        wanted, found = (
+            rows.evidence.shares @ y for y in (rows.targets, self.linked(rows.outputs))
+        )
+        return replace(
+            self, shift=self.shift + self.shift_between(found, found + gain * (wanted - found))
+        )
+
+    def shift_between(self, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Return the shift that takes a mean prediction from `found` to `wanted`."""
+        return wanted - found
+
+    def rebalanced(self, chunk: Callable[[], Outcome]) -> Self:
+        rows = chunk()
+        return self.balanced(rows, rows.evidence.n_rows / (rows.evidence.n_rows + BALANCE_MEMORY))
+
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        """The network takes over the slope, since it would otherwise shrink any drift as well."""
+        head, factor, shift = super().resumed(y, weights)
+        bends = self.bends if np.all(factor == 1) else None
+        return (
+            replace(head, slope=1.0, bends=bends, shift=self.shift * factor),
+            self.slope * factor,
+            shift,
+        )
+
+    def _best_slopes(self, held: Outcome, disagreement: np.ndarray) -> np.ndarray:
+        """Fit a slope and a shift by Fisher scoring, and trust the slope as far as it is sure."""
+        outputs, weights = held.outputs, held.evidence.shares
+        slopes, shifts = np.ones(self.n_outputs), np.zeros(self.n_outputs)
+        for _ in range(_SCORING_STEPS):
+            means = replace(self, slope=slopes, shift=shifts).linked(outputs)
+            growth, variance = self.growth(means), self.noise(means) ** 2
+            scores, information = (held.targets - means) * growth / variance, growth**2 / variance
+            center = weights @ (information * outputs) / (weights @ information)
+            spread = weights @ (information * (outputs - center) ** 2) + 1e-12
+            pulls = scores * (outputs - center) / spread
+            step = (slopes + weights @ pulls).clip(*SLOPES) - slopes
+            slopes = slopes + step
+            shifts = (
+                shifts + (weights @ scores / (weights @ information)).clip(-1, 1) - step * center
+            )
+        errors = np.array([held.evidence.error(pull) for pull in pulls.T]) * disagreement
+        belief = SLOPE_PRIOR**2 / (SLOPE_PRIOR**2 + errors**2)
+        return 1 + belief * ((slopes * disagreement).clip(*SLOPES) - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SquaredError(Mean):
+    """Least squares."""
+
+    name = "squared_error"
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(outputs, targets, reduction="none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogMean(Mean):
+    """Outputs are the logarithms of targets that have a mean of one."""
+
+    lowest = 0.0
+
+    max_log: float = MAX_LOG
+
+    def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(y.shape[1]), super().scale_of(y, weights)[0]
+
+    def linked(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(self.corrected(outputs).clip(-self.max_log, self.max_log))
+
+    def onnx_linked(self, graph: Graph, outputs: str) -> str:
+        logs = super().onnx_linked(graph, outputs)
+        return graph("Exp", graph("Clip", logs, -self.max_log, self.max_log))
+
+    def growth(self, linked: np.ndarray) -> np.ndarray:
+        return linked
+
+    def line(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones(self.n_outputs), np.log(self.spread) + self.shift
+
+    def shift_between(self, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(wanted / found, 1e-6))
+
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        head, ratio, _ = Numbers.resumed(self, y, weights)
+        bends = self.bends if np.all(ratio == 1) else None
+        return replace(head, slope=1.0, bends=bends), self.slope, np.log(np.where(ratio, ratio, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Poisson(LogMean):
+    """Half the Poisson deviance."""
+
+    name = "poisson"
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        logs = outputs.clamp(-self.max_log, self.max_log)
+        return logs.exp() - targets * (logs + 1) + targets.xlogy(targets)
+
+    def noise(self, linked: np.ndarray) -> np.ndarray:
+        return linked**0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gamma(LogMean):
+    """Half the gamma deviance."""
+
+    name = "gamma"
+    lowest = float(np.finfo(float).tiny)
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        logs = outputs.clamp(-self.max_log, self.max_log)
+        return targets * (-logs).exp() + logs - targets.log() - 1
+
+    def noise(self, linked: np.ndarray) -> np.ndarray:
+        return linked

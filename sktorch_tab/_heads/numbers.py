@@ -1,0 +1,164 @@
+"""What the heads of regressors share, and the register of their losses."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_array
+from torch import Tensor
+
+from sktorch_tab._graph import Graph
+from sktorch_tab._heads.head import MAX_SUMMARIES, Checkup, Head
+from sktorch_tab._heads.intervals import ErrorModel
+from sktorch_tab._storage.records import stored
+
+LOSSES: dict[str, type["Numbers"]] = {}
+# In spreads, how far a later chunk's typical target may lie from the centre.
+OUTGROWN = 4.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numbers(Head):
+    """Targets as `(y - center) / spread`. A loss is a subclass with a `name` and `row_losses`."""
+
+    name: ClassVar[str]
+    # The estimator's parameters that are fields of this head, if they are not None.
+    options: ClassVar[tuple[str, ...]] = ()
+    lowest: ClassVar[float] = -np.inf  # The lowest target that the loss allows.
+
+    center: np.ndarray
+    spread: np.ndarray  # Zero for a constant target, which is then predicted exactly.
+    errors: list[ErrorModel] | None = None  # One for each target, if rows were held out.
+
+    @classmethod
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Self:
+        """Return the head with the centre and the spread that suit its loss."""
+        blank = cls(center=np.zeros(0), spread=np.zeros(0), **options)
+        center, spread = blank.scale_of(_as_columns(y, "y"), weights)
+        return replace(blank, center=center, spread=spread)
+
+    def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the centre and the spread of each column. Here, the mean and the deviation."""
+        mean = y[0] + np.average(y - y[0], 0, weights)
+        # In units of the largest deviation, no square overflows or vanishes.
+        largest = np.abs(y - mean).max(0)
+        shares = (y - mean) / np.where(largest, largest, 1)
+        return mean, largest * np.sqrt(np.average(shares**2, 0, weights))
+
+    @abstractmethod
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the loss of each output. All three have shape (members, outputs, rows)."""
+
+    def linked(self, outputs: np.ndarray) -> np.ndarray:
+        """Return predictions on the scale of the encoded target."""
+        return outputs
+
+    def onnx_linked(self, graph: Graph, outputs: str) -> str:
+        """Return what `linked` gives."""
+        return outputs
+
+    def noise(self, linked: np.ndarray) -> np.ndarray:
+        """Return how the loss expects the noise to grow with the prediction."""
+        return np.ones_like(linked)
+
+    def line(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the factor and the offset from outputs to the user's units, or their logs."""
+        return self.spread, self.center
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.center)
+
+    def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        y = _as_columns(y, name)
+        if y.shape[1] != len(self.center):
+            raise ValueError(f"{name} has {y.shape[1]} columns; expected {len(self.center)}.")
+        if (lowest := y.min()) < self.lowest:
+            allowed = "positive" if self.lowest else "zero or more"
+            raise ValueError(f"loss={self.name!r} needs {name} to be {allowed}. Got {lowest:g}.")
+        return (y - self.center) / np.where(self.spread, self.spread, 1)
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return np.zeros(self.n_outputs)
+
+    def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
+        return list(targets.T[:MAX_SUMMARIES])
+
+    def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        return self.row_losses(outputs, targets.T.expand_as(outputs)).mean(1)
+
+    def checked(self, checkup: Checkup) -> Self:
+        if not (held := checkup.held):
+            return self
+        means, (numbers, codes) = self.linked(held.outputs), checkup.clues()
+        errors = (held.targets - means) / self.noise(means)
+        models = [
+            ErrorModel.learn([mean, *numbers, *codes], len(codes), error, held.evidence.shares)
+            for mean, error in zip(means.T, errors.T, strict=True)
+        ]
+        return replace(self, errors=models)
+
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        """The scale follows `y` where most of it has outgrown the old one.
+
+        Steps of the usual size would take too long to get there.
+        """
+        self.encode(y)
+        y = _as_columns(y, "y")
+        distances = np.abs(y - self.center)
+        typical = np.where(self.spread, np.median(distances, 0), distances.max(0))
+        is_outgrown, (center, spread) = typical > OUTGROWN * self.spread, self.scale_of(y, weights)
+        center = np.where(is_outgrown, center, self.center)
+        spread = np.where(is_outgrown, np.where(spread, spread, typical), self.spread)
+        divisor = np.where(is_outgrown, spread, 1)
+        factor = np.where(is_outgrown, self.spread / divisor, 1)
+        shift = np.where(self.spread, self.center - center, 0) / divisor
+        # What the errors showed before a pass is untrue after it.
+        return replace(self, center=center, spread=spread, errors=None), factor, shift
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        values = self.linked(outputs) * self.spread + self.center
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def intervals(
+        self, outputs: np.ndarray, clues: list[np.ndarray], coverage: float
+    ) -> np.ndarray:
+        """Return bounds of shape (rows, 2), or (rows, targets, 2)."""
+        if self.errors is None:
+            raise ValueError(
+                "Intervals need held-out rows, and there were none, as with cv=None or after "
+                "partial_fit. Call fit with a cv, or with X_val."
+            )
+        means = self.linked(outputs)
+        bounds = [
+            mean[:, None] + model.bounds([mean, *clues], coverage) * size[:, None]
+            for model, mean, size in zip(self.errors, means.T, self.noise(means).T, strict=True)
+        ]
+        ends = np.stack(bounds, axis=1) * self.spread[:, None] + self.center[:, None]
+        ends = np.maximum(ends, self.lowest)
+        return ends[:, 0] if self.n_outputs == 1 else ends
+
+    def to_onnx(self, graph: Graph, outputs: str) -> None:
+        values = graph(
+            "Add", graph("Mul", self.onnx_linked(graph, outputs), self.spread), self.center
+        )
+        if self.n_outputs == 1:
+            graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
+        else:
+            graph.output("prediction", values, np.float64, self.n_outputs)
+
+
+def register_losses(*losses: type[Numbers]) -> None:
+    """Let a regressor's `loss` name these heads, and let them be saved."""
+    LOSSES.update({loss.name: stored(f"{loss.name} loss")(loss) for loss in losses})
+
+
+def _as_columns(y: np.ndarray, name: str) -> np.ndarray:
+    if y.dtype.kind in "mM":
+        raise ValueError(f"{name} holds times. Convert them to numbers, such as seconds.")
+    try:
+        numbers = y.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A regressor needs numbers in {name}: {error}.") from None
+    return check_array(numbers.reshape(len(y), -1), input_name=name)

@@ -1,0 +1,123 @@
+"""What a kind of column must do, and the register of kinds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from sktorch_tab._graph import Graph, Source
+from sktorch_tab._inputs.blocks import Block
+from sktorch_tab._inputs.tables.keys import Key, Search
+from sktorch_tab._inputs.tables.profiles import Profile
+from sktorch_tab._storage.records import stored
+
+KINDS: list[type["Column"]] = []
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a column may know of the training rows, besides its own values."""
+
+    weights: np.ndarray | None
+    distinct: np.ndarray  # The rows that are no copies of earlier ones.
+    encoding: str  # "ramps", "standard" or "none".
+    n_bins: int
+    embeds_all: bool  # Whether levels get vectors however many they are.
+    forecasts: bool  # Whether the rows to come are later ones.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column(ABC):
+    """One reading of a raw column. A raw column may have several, and the first names its kind.
+
+    `recognise` makes it, `survey` and `learn` complete it, and `read` and `encode` then turn new
+    rows into the values of its `blocks`. Its fields are what a saved model holds of it.
+    """
+
+    kind: ClassVar[str]
+    onnx_form: ClassVar[str] = "number"
+
+    position: int
+    name: Any
+
+    @classmethod
+    def recognise(cls, profile: Profile) -> Sequence["Column"]:
+        """Return the readings of a column of this kind, and none for another."""
+        return []
+
+    def take(self, table: Any) -> Any:
+        """Return this column of a frame or a sparse matrix."""
+        return column_at(table, self.position)
+
+    def survey(self, column: Any) -> Any:
+        """Return the training rows' values, before anything is learnt."""
+        return self.read(column)
+
+    def identity(self, surveyed: Any) -> np.ndarray | None:
+        """Return what tells rows apart: floats for a measurement, and integers for levels."""
+        return surveyed
+
+    def learn(self, surveyed: Any, lesson: Lesson) -> tuple[Self, Any]:
+        """Return the finished column, and what its `read` gives for the training rows."""
+        return self, surveyed
+
+    @abstractmethod
+    def read(self, column: Any) -> Any:
+        """Return the values of new rows."""
+
+    @abstractmethod
+    def blocks(self) -> list[Block]:
+        """Return what this column gives the network."""
+
+    @abstractmethod
+    def encode(self, values: Any) -> Iterable[Any]:
+        """Return the values of each block."""
+
+    @property
+    def is_used(self) -> bool:
+        """Whether anything was learnt from this column."""
+        return bool(self.blocks())
+
+    def keys(self, reading: int, values: Any, search: Search) -> list[Key]:
+        """Return the ways to group the rows that may be worth a count or a target mean."""
+        return []
+
+    def widened(self, column: Any) -> tuple[Self, str | None]:
+        """Return this column with room for a later chunk, and what it still cannot learn of it."""
+        return self, None
+
+    def known_levels(self) -> list[str]:
+        """Return the levels that `read` numbers from 1 on, if it does."""
+        return []
+
+    def lines(self) -> list[tuple[float, float]] | None:
+        """Return each block as a factor and an offset on a present value, if it is linear."""
+        return None
+
+    def onnx_read(self, graph: Graph, source: Source) -> str:
+        """Return what `read` gives, of shape (rows, 1)."""
+        return source.numbers(graph, self.read)
+
+    @abstractmethod
+    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
+        """Return what `encode` gives, each of shape (rows, 1)."""
+
+
+def register_kinds(*kinds: type[Column]) -> None:
+    """Offer raw columns to these kinds, before those registered earlier, and let them be saved."""
+    KINDS[:0] = [stored(f"{kind.kind} column")(kind) for kind in kinds]
+
+
+def recognise(profile: Profile) -> Sequence[Column]:
+    """Return the readings of a raw column, with a warning wherever they are a guess."""
+    return next(readings for kind in KINDS if (readings := kind.recognise(profile)))
+
+
+def column_at(table: Any, position: int) -> pd.Series:
+    """Return one column of a frame or a sparse matrix."""
+    if isinstance(table, pd.DataFrame):
+        return table[table.columns[position]]
+    return pd.Series(table[:, [position]].toarray().ravel(), name=position)

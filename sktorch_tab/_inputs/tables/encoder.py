@@ -1,0 +1,135 @@
+"""A raw table as the arrays that a network takes."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sktorch_tab._frames.levels import level_key
+from sktorch_tab._graph import Graph, Source
+from sktorch_tab._inputs.blocks import CodeBlock, Layout, NumberBlock
+from sktorch_tab._inputs.encoder import Encoder
+from sktorch_tab._inputs.rows import Inputs, Ragged
+from sktorch_tab._inputs.scales import Scale, scale_in_onnx
+from sktorch_tab._inputs.tables.column import Column, column_at
+from sktorch_tab._inputs.tables.statistics import Statistics
+from sktorch_tab._storage.records import stored
+
+
+@stored("table")
+@dataclass(frozen=True)
+class TableEncoder(Encoder):
+    """The readings of a table's columns, and the statistics of its groups of rows."""
+
+    readings: list[Column]
+    statistics: list[Statistics]
+    constants: dict[int, str]  # What each column that never varied held.
+    has_ramps: bool
+    dtype: str
+
+    @cached_property
+    def used(self) -> dict[int, Column]:
+        """The readings from which something was learnt, by their places among all."""
+        return {place: reading for place, reading in enumerate(self.readings) if reading.is_used}
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The blocks of the readings, and then those of the statistics."""
+        own = (reading.blocks() for reading in self.used.values())
+        return Layout([*chain(*own, *(s.blocks(self.readings) for s in self.statistics))])
+
+    @property
+    def knots(self) -> list[list[float]] | None:
+        """Where a network should cut each number into ramps, or None if it should leave them."""
+        return [block.knots for block in self.layout.numbers] if self.has_ramps else None
+
+    def firsts(self, n_columns: int) -> list[Column]:
+        """Return the reading that names each raw column's kind. Position -1 has the rest."""
+        firsts = {reading.position: reading for reading in reversed(self.readings)}
+        return [firsts.get(position) or firsts[-1] for position in range(n_columns)]
+
+    def encode(self, table: Any) -> Inputs:
+        read = {place: reading.read(reading.take(table)) for place, reading in self.used.items()}
+        numbers = chain.from_iterable(found.encode(read) for found in self.statistics)
+        return self.assemble(read, numbers, table.shape[0], order="F")
+
+    def assemble(
+        self, read: dict[int, Any], statistics: Iterable[np.ndarray], n_rows: int, order: Any
+    ) -> Inputs:
+        """Return the inputs, made a block at a time so that only the result is ever held whole."""
+        layout, matrices = self.layout, []
+        numbers = np.empty((n_rows, len(layout.numbers)), self.dtype, order)
+        codes = np.empty((n_rows, len(layout.codes)), np.int32, order)
+        free_numbers, free_codes = iter(numbers.T), iter(codes.T)
+        own = chain.from_iterable(r.encode(read[place]) for place, r in self.used.items())
+        for block, values in zip(layout.blocks, chain(own, statistics), strict=True):
+            if isinstance(block, NumberBlock):
+                next(free_numbers)[:] = block.scale.apply(values) if block.scale else values
+            elif isinstance(block, CodeBlock):
+                next(free_codes)[:] = values
+            else:
+                matrices.append(values)
+        inputs: Inputs = {"X": numbers, "codes": codes}
+        if matrices:
+            matrix = sparse.hstack(matrices, format="csr")
+            lengths = np.diff(matrix.indptr)
+            inputs["tokens"] = Ragged.from_lengths(matrix.indices, lengths, 0)
+            inputs["token_weights"] = Ragged.from_lengths(matrix.data, lengths, 0)
+        return inputs
+
+    def clues(self, inputs: Inputs) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        return [*inputs["X"].T], [*inputs["codes"].T]
+
+    def widened(self, table: Any) -> Self:
+        """Also warn of what the chunk holds that cannot be learnt any more."""
+        readings, lost = list(self.readings), dict[Any, str]()
+        for place, reading in self.used.items():
+            readings[place], cause = reading.widened(reading.take(table))
+            lost |= {reading.name: cause} if cause else {}
+        for position, constant in self.constants.items():
+            if only_level(column := column_at(table, position)) != constant:
+                lost[column.name] = "was constant or empty"
+        for name, cause in lost.items():
+            warnings.warn(
+                f"Column {name!r} {cause} when the encodings were fixed, so partial_fit cannot "
+                "learn what it holds now. Start again from rows that are like all the data.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return replace(self, readings=readings)
+
+    def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int]]:
+        """The network takes one matrix here, with the codes before the numbers."""
+        if not self.layout.blocks:
+            raise ValueError("No column varied in fit, so there is nothing to export.")
+        for source, reading in zip(sources, self.firsts(len(sources)), strict=True):
+            source.declare(graph, reading.onnx_form)
+        read = {i: r.onnx_read(graph, sources[r.position]) for i, r in self.used.items()}
+        values = chain(
+            *(reading.onnx_encode(graph, read[place]) for place, reading in self.used.items()),
+            *(found.onnx_encode(graph, read) for found in self.statistics),
+        )
+        parts, numbers = [], []
+        for block, value in zip(self.layout.blocks, values, strict=True):
+            if isinstance(block, CodeBlock):
+                parts.append(value)
+            else:
+                numbers.append(graph.cast(value, np.float64))
+        if numbers:
+            scales = [
+                block.scale or Scale(low=-np.inf, high=np.inf) for block in self.layout.numbers
+            ]
+            parts.append(scale_in_onnx(graph, graph("Concat", *numbers, axis=1), scales))
+        return graph("Concat", *parts, axis=1), (len(self.layout.dense),)
+
+
+def only_level(column: pd.Series) -> str | None:
+    """Return the one value that `column` holds, as a level, or None if it holds several."""
+    levels = {level_key(value) for value in column.drop_duplicates()[:2].tolist()}
+    return levels.pop() if len(levels) == 1 else None

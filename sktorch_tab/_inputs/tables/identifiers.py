@@ -1,0 +1,46 @@
+"""Columns that only number the rows."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sktorch_tab._graph import Graph
+from sktorch_tab._inputs.blocks import Block
+from sktorch_tab._inputs.tables.column import Column
+from sktorch_tab._inputs.tables.profiles import FEW, Profile
+
+_ID_NAME = re.compile(
+    r"(?i:^unnamed: 0$|(^|[\W_])(id|index|key|row|rownames)$|^(id|row)[\W_])|[a-z]I[dD]$"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentifierColumn(Column):
+    """Unique integers, which the model leaves alone."""
+
+    kind = "identifier"
+
+    @classmethod
+    def recognise(cls, profile: Profile) -> list[Column]:
+        """Unique integers may well be a measurement, so the name has to agree."""
+        column = profile.column
+        if column.dtype.kind not in "biuf" or len(column) < FEW:
+            return []
+        if not _ID_NAME.search(str(column.name)) or not column.is_unique:
+            return []
+        is_whole = (column.to_numpy(np.float64, na_value=0) % 1 == 0).all()
+        return [cls(**profile.where)] if is_whole else []
+
+    def read(self, column: Any) -> None:
+        return None
+
+    def blocks(self) -> list[Block]:
+        return []
+
+    def encode(self, values: Any) -> list[Any]:
+        return []
+
+    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
+        return []

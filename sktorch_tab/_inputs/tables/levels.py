@@ -1,0 +1,114 @@
+"""Columns of levels."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from sktorch_tab._frames.levels import distinct_values, level_key
+from sktorch_tab._graph import Graph, Source
+from sktorch_tab._inputs.blocks import Block, CodeBlock
+from sktorch_tab._inputs.tables.column import Column, Lesson
+from sktorch_tab._inputs.tables.keys import Key, Search
+from sktorch_tab._inputs.tables.profiles import FEW, Profile
+
+# A column with more levels than this gets no vectors, unless its rows can support them.
+MAX_EMBEDDED = 60
+ROWS_PER_VECTOR = 1000
+# Every step updates every vector, so only this many of the most frequent levels ever have one.
+MAX_VECTORS = 10_000
+# Where more of a later chunk than this is unseen levels, a warning says so.
+MAX_UNLEARNT = 0.5
+# Below this many rows, looking up each value beats finding the distinct ones first.
+_FEW_ROWS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelColumn(Column):
+    """A column read as indices: 1 for the most frequent level, and 0 for an unknown one.
+
+    Missing is a level like any other. Only the first `len(shares)` levels have a code of their
+    own in the network. The rest share code 0 with the unknown ones, which is how it gets trained.
+    """
+
+    kind = "levels"
+    onnx_form = "text"
+
+    levels: list[str] = field(default_factory=list)
+    shares: list[float] = field(default_factory=list)
+
+    @classmethod
+    def recognise(cls, profile: Profile) -> list[Column]:
+        """Anything can be read as levels."""
+        return [cls(**profile.where)]
+
+    def survey(self, column: pd.Series) -> pd.Categorical:
+        positions, values = distinct_values(column)
+        keys, levels = pd.factorize(np.array([level_key(v) for v in values], object), sort=True)
+        return pd.Categorical.from_codes(keys[positions], pd.Index(levels, dtype=object))
+
+    def identity(self, surveyed: pd.Categorical) -> np.ndarray:
+        """Levels that occur once all look alike to the model."""
+        codes = surveyed.codes
+        return np.where(np.bincount(codes)[codes] == 1, -1, codes)
+
+    def learn(self, surveyed: pd.Categorical, lesson: Lesson) -> tuple[Self, Any]:
+        found, levels, n_rows = surveyed.codes, surveyed.categories, len(lesson.distinct)
+        counts = np.bincount(found[lesson.distinct], minlength=len(levels))
+        order = np.argsort(-counts, kind="stable")
+        n_seen, n_repeated = np.count_nonzero(counts), np.count_nonzero(counts > 1)
+        if n_seen == 1:
+            return self, None
+        # Where most values occur once they are identifiers, and will not be met again.
+        kept = order[: n_seen if n_seen - n_repeated < n_rows / 2 else n_repeated]
+        has_vectors = lesson.embeds_all or n_repeated <= max(MAX_EMBEDDED, n_rows / ROWS_PER_VECTOR)
+        coded = counts[order[: min(n_repeated, MAX_VECTORS) if has_vectors else 0]]
+        indices = np.zeros(len(levels), np.int32)
+        indices[kept] = np.arange(1, len(kept) + 1)
+        learnt = replace(self, levels=levels[kept].tolist(), shares=(coded / coded.sum()).tolist())
+        return learnt, indices[found]
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.levels)
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        if len(column) < _FEW_ROWS and column.dtype != object:
+            return self._look_up(column.tolist())
+        positions, values = distinct_values(column)
+        return self._look_up(values)[positions]
+
+    def blocks(self) -> list[Block]:
+        block = CodeBlock(f"{len(self.shares)} levels", (self.position,), self.shares)
+        return [block] if self.shares else []
+
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values * (values <= len(self.shares))] if self.shares else []
+
+    def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Key]:
+        return [Key(reading, len(self.levels) + 1)]
+
+    def widened(self, column: pd.Series) -> tuple[Self, str | None]:
+        is_lost = (
+            self.shares and len(column) >= FEW and np.mean(self.read(column) == 0) > MAX_UNLEARNT
+        )
+        return self, "had other levels" if is_lost else None
+
+    def known_levels(self) -> list[str]:
+        return self.levels
+
+    def onnx_read(self, graph: Graph, source: Source) -> str:
+        return source.matched(graph, self.levels, self.read)
+
+    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
+        tables = self.encode(np.arange(len(self.levels) + 1))
+        return [graph("Gather", table.astype(np.float32), values) for table in tables]
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {level: index for index, level in enumerate(self.levels, 1)}
+
+    def _look_up(self, values: list[Any]) -> np.ndarray:
+        return np.array([self._indices.get(level_key(value), 0) for value in values], np.int32)

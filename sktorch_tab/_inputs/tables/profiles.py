@@ -1,0 +1,86 @@
+"""What the kinds look at to recognise a raw column. Each part is worked out once, when needed."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sktorch_tab._frames.levels import count_levels, distinct_values
+
+# What people type for "no value", in lower case.
+GAP_WORDS = frozenset(
+    ["", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat"]
+) | {"null", "none", "nil", "missing", "unknown"}
+# A column with no more distinct values than this loses nothing by being read as levels.
+FEW = 20
+MIN_READABLE_SHARE = 0.9
+_SAMPLE_SIZE = 200
+
+
+class Profile:
+    """A raw column in `fit`. `where` has the fields that every reading of it starts with."""
+
+    def __init__(self, position: int, column: pd.Series) -> None:
+        self.where: dict[str, Any] = {"position": position, "name": column.name}
+        self.column = column.infer_objects() if column.dtype == object else column
+        self.is_categorical = isinstance(self.column.dtype, pd.CategoricalDtype)
+        # Titles or dates that hardly repeat would be lost as levels.
+        if (
+            self.is_categorical
+            and column.dtype.categories.dtype.kind not in "biuf"
+            and column.nunique() > max(FEW, len(column) / 2)
+        ):
+            self.column, self.is_categorical = column.astype(object).infer_objects(), False
+
+    def holds(self, dtype_kinds: str, types: tuple[type, ...]) -> bool:
+        """Return whether the dtype is of one of these kinds, or every value of one of `types`."""
+        if self.column.dtype.kind in dtype_kinds:
+            return True
+        return bool(self._objects) and all(isinstance(value, types) for value in self._objects)
+
+    @cached_property
+    def counts(self) -> pd.Series:
+        """How often each distinct text occurs. It is empty if the column has a type."""
+        return count_levels(*self._distinct) if self._objects else pd.Series(dtype=int)
+
+    @cached_property
+    def written(self) -> pd.Series:
+        """The part of `counts` that is no word for a gap."""
+        return self.counts[np.array([not is_gap_word(text) for text in self.counts.index], bool)]
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """An even sample of the texts in `written`."""
+        return self.written.index[:: 1 + len(self.written) // _SAMPLE_SIZE].tolist()
+
+    def warn(self, reading: str) -> None:
+        """Say that the column was read so on a guess."""
+        warnings.warn(
+            f"Column {self.column.name!r} holds text and was read as {reading}. To decide for "
+            "yourself, convert it with pandas, or name it in categorical_features.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, list[Any]]:
+        return distinct_values(self.column)
+
+    @cached_property
+    def _objects(self) -> list[Any]:
+        dtype = self.column.dtype
+        if self.is_categorical or dtype.kind in "biufcmM" or isinstance(dtype, pd.PeriodDtype):
+            return []
+        return [v for v in self._distinct[1][:-1] if not isinstance(v, str) or v.strip()]
+
+
+def is_gap_word(text: str) -> bool:
+    """Return whether `text` stands for a missing number or date."""
+    return text.strip().casefold() in GAP_WORDS
+
+
+def is_gap(value: Any) -> bool:
+    """Return whether one of a column's distinct values stands for a gap."""
+    return value is None or (isinstance(value, str) and is_gap_word(value))

@@ -1,0 +1,102 @@
+"""Counts and target means of the groups of rows that share a level, an interval, or two."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from category_encoders import CountEncoder
+
+from sktorch_tab._graph import Graph
+from sktorch_tab._inputs.blocks import Block, NumberBlock
+from sktorch_tab._inputs.scales import Scale
+from sktorch_tab._inputs.tables.column import Column, Lesson
+from sktorch_tab._inputs.tables.keys import Key, cells_of
+from sktorch_tab._inputs.tables.target_means import Supervision
+from sktorch_tab._storage.records import stored
+
+MAX_BINS = 16
+# In standard errors. The means of a useless column differ only by fold, and so betray the folds.
+MEAN_EVIDENCE = 2.0
+# In spreads. A level's mean differs a little between folds, and a narrower ramp would learn that.
+MIN_RAMP_WIDTH = 0.2
+
+
+@stored("statistics")
+@dataclass(frozen=True)
+class Statistics:
+    """What is known about each group of one key or two, as scaled numbers."""
+
+    keys: list[Key]
+    known: np.ndarray  # The cells that have a column in `table`, rising. The first is 0.
+    table: np.ndarray  # Of shape (numbers, known).
+    names: list[str]
+    knots: list[list[float]]
+
+    @classmethod
+    def learn(
+        cls, keys: list[Key], read: dict[int, Any], supervision: Supervision | None, lesson: Lesson
+    ) -> tuple[Self, list[np.ndarray]]:
+        """Return the statistics, and the training rows' numbers, none from its own target."""
+        places, known = pd.factorize(np.r_[0, cells_of(keys, read)], sort=True)
+        places, found = places[1:], []
+        if len(keys) == 1 and keys[0].edges is None:
+            found.append(("count", *_log_counts(places, len(known), lesson.distinct)))
+        if supervision:
+            name = "pair means" if len(keys) > 1 else "target mean"
+            means = zip(supervision.summaries, *supervision.means(places, len(known)), strict=True)
+            for summary, table, crossed in means:
+                products = ((summary - summary[lesson.distinct].mean()) * crossed)[lesson.distinct]
+                if products.sum() > MEAN_EVIDENCE * np.linalg.norm(products):
+                    found.append((name, table, crossed))
+        n_bins = min(lesson.n_bins, MAX_BINS) if len(found) <= 2 else 0
+        names, tables, series, knots = [], [], [], []
+        for name, table, values in found:
+            if scale := Scale.learn(values, None, "ramps", n_bins):
+                names.append(name)
+                tables.append(scale.apply(table))
+                series.append(scale.apply(values).astype(np.float32))
+                knots.append(_spaced(scale.knots))
+        return cls(keys, known, np.array(tables, np.float32), names, knots), series
+
+    def blocks(self, readings: Sequence[Column]) -> list[Block]:
+        """Return one block for each number."""
+        columns = tuple(readings[key.reading].position for key in self.keys)
+        return [NumberBlock(n, columns, k) for n, k in zip(self.names, self.knots, strict=True)]
+
+    def encode(self, read: dict[int, Any]) -> np.ndarray:
+        """Return the numbers for new rows, of shape (numbers, rows)."""
+        places = cells_of(self.keys, read)
+        if len(self.keys) > 1 or len(self.known) < self.keys[0].size:
+            cells, places = places, self.known.searchsorted(places, side="right") - 1
+            places *= self.known[places] == cells
+        return self.table[:, places]
+
+    def onnx_encode(self, graph: Graph, read: dict[int, str]) -> list[str]:
+        """Return what `encode` gives, each of shape (rows, 1)."""
+        cells, *others = (key.to_onnx(graph, read[key.reading]) for key in self.keys)
+        if others:
+            cells = graph("Add", graph("Mul", cells, self.keys[1].size), others[0])
+        places = graph.look_up(cells, self.known.astype(np.int64), range(len(self.known)), 0)
+        return [graph("Gather", numbers, places) for numbers in self.table]
+
+
+def _log_counts(
+    places: np.ndarray, n_known: int, distinct: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the value of each group for new rows, and that of each training row."""
+    encoder = CountEncoder(cols=[0], handle_unknown=0).fit(pd.DataFrame(places[distinct]))
+    counts = encoder.transform(pd.DataFrame(np.arange(n_known)))[0].to_numpy(copy=True)
+    counts[0] = 0
+    # A training row is in its own count, so a new row is added to its level's.
+    return np.log1p(counts), np.log(np.maximum(counts, 1))[places]
+
+
+def _spaced(knots: list[float]) -> list[float]:
+    """Drop inner knots until no ramp is too narrow."""
+    kept = knots[:1]
+    for knot in knots[1:-1]:
+        if kept[-1] + MIN_RAMP_WIDTH <= knot <= knots[-1] - MIN_RAMP_WIDTH:
+            kept.append(knot)
+    return kept + knots[1:][-1:]

@@ -1,0 +1,117 @@
+"""From a raw table to its encoder. What does not need the folds comes first, since it sets them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sktorch_tab._inputs.copies import find_copies, originals
+from sktorch_tab._inputs.evidence import Evidence
+from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._inputs.tables.column import Column, Lesson, column_at, recognise
+from sktorch_tab._inputs.tables.encoder import TableEncoder, only_level
+from sktorch_tab._inputs.tables.entities import Entities, find_entities
+from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_pairs
+from sktorch_tab._inputs.tables.keys import Key, Search
+from sktorch_tab._inputs.tables.profiles import Profile
+from sktorch_tab._inputs.tables.quantity import Quantity
+from sktorch_tab._inputs.tables.sparse import SparseColumns
+from sktorch_tab._inputs.tables.statistics import Statistics
+from sktorch_tab._inputs.tables.target_means import Supervision
+from sktorch_tab._inputs.tables.times import TimeColumn
+
+MIN_BINS, MAX_BINS = 8, 32
+ROWS_PER_BIN, FEWEST_ROWS_PER_BIN = 50, 12
+# Wide tables get fewer ramps a column, so that all together stay under this.
+MAX_RAMPS = 2048
+# The searches for entities and for keys look at no more rows than this.
+MAX_SEARCHED = 250_000
+
+
+class TableSurvey:
+    """A table's readings with their values, and the rows that are copies of each other."""
+
+    def __init__(
+        self,
+        table: Any,
+        declared: Mapping[int, Callable[[Profile], Sequence[Column]]],
+        targets: np.ndarray,
+    ) -> None:
+        self.table, self.readings = table, list[Column]()
+        positions: Sequence[int] = range(table.shape[1])
+        if sparse.issparse(table):
+            thin, dense = SparseColumns.of(table)
+            positions = sorted({*dense.tolist(), *declared})
+            self.readings.append(thin)
+        for position in positions:
+            profile = Profile(position, column_at(table, position))
+            self.readings += declared.get(position, recognise)(profile)
+        self.values = [reading.survey(reading.take(table)) for reading in self.readings]
+        identities = (r.identity(v) for r, v in zip(self.readings, self.values, strict=True))
+        self.copies = find_copies([values for values in identities if values is not None], targets)
+        self.distinct = np.arange(len(targets))[originals(self.copies)]
+        self.searched = self.distinct[:: 1 + len(self.distinct) // MAX_SEARCHED]
+        self.entities: Entities | None = None
+
+    def values_of(self, kind: type) -> dict[int, Any]:
+        """Return the values of the readings of one kind, by their places among the readings."""
+        return {i: self.values[i] for i, r in enumerate(self.readings) if isinstance(r, kind)}
+
+    def find_entities(self, target: np.ndarray) -> None:
+        """Look for rows that are about the same customer, patient or the like."""
+        found = find_entities(self.values_of(Quantity), self.searched, target)
+        # The rows of one moment share its weather and its prices, but are about no entity.
+        if found and not self.values_of(TimeColumn).keys() & found.traits:
+            self.entities = found
+
+    def n_bins(self, weights: np.ndarray | None) -> int:
+        """Return how many ramps each number can have."""
+        n_rows = Evidence.of(self.table.shape[0], weights, self.copies).n_rows
+        n_columns = len(
+            {r.position for r, v in zip(self.readings, self.values, strict=True) if v is not None}
+        )
+        usual = min(MAX_BINS, max(MIN_BINS, len(self.distinct) // ROWS_PER_BIN))
+        return min(usual, int(n_rows // FEWEST_ROWS_PER_BIN), MAX_RAMPS // max(n_columns, 1))
+
+    def learn(
+        self, lesson: Lesson, supervision: Supervision | None, dtype: str
+    ) -> tuple[TableEncoder, Inputs]:
+        """Return the encoder, and the inputs to train on."""
+        learnt = [r.learn(v, lesson) for r, v in zip(self.readings, self.values, strict=True)]
+        readings = [reading for reading, _ in learnt]
+        read = {i: values for i, (reading, values) in enumerate(learnt) if reading.is_used}
+        statistics, numbers = [], []
+        for keys in self._keys(readings, read, supervision, lesson):
+            found, values = Statistics.learn(keys, read, supervision, lesson)
+            statistics += [found] if values else []
+            numbers += values
+        unused = {r.position for r in readings if r.position >= 0} - {
+            readings[i].position for i in read
+        }
+        levels = {
+            position: only_level(column_at(self.table, position)) for position in sorted(unused)
+        }
+        constants = {position: level for position, level in levels.items() if level is not None}
+        encoder = TableEncoder(readings, statistics, constants, lesson.encoding == "ramps", dtype)
+        return encoder, encoder.assemble(read, numbers, self.table.shape[0], order="C")
+
+    def _keys(
+        self,
+        readings: list[Column],
+        read: dict[int, Any],
+        supervision: Supervision | None,
+        lesson: Lesson,
+    ) -> list[list[Key]]:
+        """Return the keys, alone or in pairs, whose groups get counts and target means."""
+        some = supervision[self.searched] if supervision else None
+        search = Search(
+            self.distinct, self.searched, some, self.entities, lesson.encoding == "ramps"
+        )
+        keys = [key for i, values in read.items() for key in readings[i].keys(i, values, search)]
+        keys.sort(key=lambda key: key.edges is not None)
+        singles = [[key] for key in keys if key.size > MIN_LEVELS]
+        if not some:
+            return singles
+        values = {key.reading: read[key.reading][self.searched] for key in keys}
+        return singles + key_pairs(keys, values, some)

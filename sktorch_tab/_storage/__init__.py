@@ -1,0 +1,1 @@
+"""Records under stable names, and their form as JSON and arrays."""
