@@ -186,9 +186,15 @@ def _quantity(old: _Part) -> Any:
         (build("cycle", name=name, period=_CYCLES[name]) if name in _CYCLES else build(name), scale)
         for name, scale in old["scales"].items()
     ]
-    own = {"number": {"origin": old["origin"]}, "time": {"zone": old["zone"]}}.get(kind, {})
+    # It knew no units, and left the century of two-digit years to strptime.
+    own: dict[str, dict[str, Any]] = {
+        "number": {"origin": old["origin"], "units": None, "percent_range": []},
+        "time": {"zone": old["zone"], "first_year": None},
+    }
     where = {"position": old["position"], "name": old["name"]}
-    return build(f"{kind} column", **where, style=old["kind"]["style"], views=views, **own)
+    return build(
+        f"{kind} column", **where, style=old["kind"]["style"], views=views, **own.get(kind, {})
+    )
 
 
 def _statistics(old: _Part, keyed: dict[int, int]) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sktorch_tab._graph import Graph
 from sktorch_tab._inputs.blocks import Block
@@ -28,7 +29,7 @@ class IdentifierColumn(Column):
         column = profile.column
         if column.dtype.kind not in "biuf" or len(column) < FEW:
             return []
-        if not _ID_NAME.search(str(column.name)) or not column.is_unique:
+        if not is_unique_id(column):
             return []
         is_whole = (column.to_numpy(np.float64, na_value=0) % 1 == 0).all()
         return [cls(**profile.where)] if is_whole else []
@@ -44,3 +45,8 @@ class IdentifierColumn(Column):
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return []
+
+
+def is_unique_id(column: pd.Series) -> bool:
+    """Return whether `column` has the name of an identifier, and no value twice."""
+    return bool(_ID_NAME.search(str(column.name))) and column.is_unique

@@ -1,25 +1,32 @@
 """Columns of numbers, also where they come as text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sktorch_tab._frames.levels import distinct_values
 from sktorch_tab._frames.numbers import check_finite, read_numbers
 from sktorch_tab._graph import Graph, Source
+from sktorch_tab._inputs.tables.code_amounts import CodeAmount
 from sktorch_tab._inputs.tables.column import Column
+from sktorch_tab._inputs.tables.identifiers import is_unique_id
 from sktorch_tab._inputs.tables.levels import LevelColumn
-from sktorch_tab._inputs.tables.profiles import FEW, MIN_READABLE_SHARE, Profile
+from sktorch_tab._inputs.tables.number_styles import NumberStyle
+from sktorch_tab._inputs.tables.profiles import FEW, MIN_READABLE_SHARE, Profile, distinct_decoded
 from sktorch_tab._inputs.tables.quantity import Quantity
+from sktorch_tab._inputs.tables.shapes import Shapes
+from sktorch_tab._inputs.tables.units import Units
 from sktorch_tab._inputs.tables.views import Value
-from sktorch_tab._inputs.tables.written_numbers import parse_numbers
+from sktorch_tab._inputs.tables.written_numbers import numbers_in
 
-_WITH_UNIT = re.compile(r"[-+]?(?:\d+[.,]\d+ ?|\d+ )[^\d\s]{1,6}")
-_MIN_CODE_WIDTH = 5
+# With fewer numbers among its distinct values than this, a column is not worth a closer look.
+MIN_NUMBER_SHARE = 0.25
+# A scale fits if it puts plain numbers no further than this share beyond the percentages in fit.
+PERCENT_MARGIN = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,57 +36,18 @@ class NumberColumn(Quantity):
     kind = "number"
 
     origin: int = 0  # Taken off integers that are too large for a float.
+    units: Units | None = None  # Without them, text may have only a sign such as $ or %.
+    percent_range: list[float] = field(default_factory=list)  # Set if they were percentages.
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
         if profile.holds("biufc", (Real, Decimal, np.bool_)):
             return [cls(**profile.where, origin=_origin(profile.column))]
-        if not profile.sample:
+        if not any(re.search(r"\d", text) for text in profile.sample):
             return []
-        if readings := cls._in_text(profile):
-            return readings
-        with_units = [text for text in profile.sample if _WITH_UNIT.fullmatch(text)]
-        if len(profile.written) > FEW and len(with_units) >= MIN_READABLE_SHARE * len(
-            profile.sample
-        ):
-            profile.warn(f"levels, but {with_units[0]!r} looks like a number with a unit")
-            return [LevelColumn(**profile.where)]
-        return []
-
-    @classmethod
-    def _in_text(cls, profile: Profile) -> list[Column]:
-        counts = profile.written
-        if all(np.isnan(parse_numbers(profile.sample, mark)).mean() > 0.75 for mark in ".,"):
+        if all(s.is_read.mean() < MIN_NUMBER_SHARE for s in NumberStyle.both(profile.sampled)):
             return []
-        numbers = {mark: parse_numbers(counts.index, mark) for mark in ".,"}
-        shares = {
-            mark: counts[~np.isnan(read)].sum() / counts.sum() for mark, read in numbers.items()
-        }
-        mark = max(shares, key=shares.__getitem__)
-        unread = np.isnan(numbers[mark])
-        texts, others = counts.index[~unread].tolist(), counts.index[unread].tolist()
-        if others and len(counts) <= FEW:
-            return []
-        if all(text.isdigit() for text in texts):
-            if _are_codes(texts, others):
-                return []
-            if len(counts) == len(profile.counts) and not others:
-                if len(counts) <= max(FEW, counts.sum() / 2):
-                    return []
-                profile.warn("numbers, but its digits may be codes")
-        if shares[mark] < MIN_READABLE_SHARE:
-            profile.warn(
-                f"levels: it mixes numbers such as {texts[0]!r} with text such as {others[0]!r}"
-            )
-            return [LevelColumn(**profile.where)]
-        if others:
-            profile.warn(f"numbers, with {others[0]!r} and the like as missing")
-        # "1,200" may be 1200 or 1.2. A lone point is taken as Python and pandas take it.
-        in_doubt = np.abs(numbers["."]) > np.abs(numbers[","])
-        if shares["."] == shares[","] and in_doubt.any():
-            example = in_doubt.argmax()
-            profile.warn(f"numbers, with {counts.index[example]!r} as {numbers[mark][example]:g}")
-        return [cls(**profile.where, style=mark)]
+        return _readings(profile, *NumberStyle.both(profile.written))
 
     def parse(self, column: pd.Series) -> np.ndarray:
         if column.dtype.kind in "mM":
@@ -89,12 +57,10 @@ class NumberColumn(Quantity):
             (high, low), (first_high, first_low) = divmod(column, 2**31), divmod(self.origin, 2**31)
             return (read_numbers(high) - first_high) * 2**31 + (read_numbers(low) - first_low)
         if self.style and column.dtype.kind not in "biufc":
-            positions, values = distinct_values(column)
-            texts = [value if isinstance(value, str) else "" for value in values]
-            numbers = parse_numbers(texts, self.style)
-            others = [i for i, value in enumerate(values) if not isinstance(value, str)]
-            numbers[others] = read_numbers(pd.Series(values, name=self.name).iloc[others])
-            return check_finite(numbers, self.name)[positions]
+            positions, values = distinct_decoded(column)
+            return check_finite(self._written(values), self.name)[positions]
+        if self.percent_range:
+            return self._as_percentages(read_numbers(column))
         return read_numbers(column) - float(self.origin) if self.origin else read_numbers(column)
 
     def lines(self) -> list[tuple[float, float]]:
@@ -111,19 +77,82 @@ class NumberColumn(Quantity):
             )
         return super().onnx_read(graph, source)
 
+    def _written(self, values: list[Any]) -> np.ndarray:
+        others = [i for i, value in enumerate(values) if not isinstance(value, str)]
+        objects = pd.Series([values[i] for i in others], name=self.name, dtype=object)
+        for place in others:
+            values[place] = ""
+        shapes = Shapes(values)
+        numbers = numbers_in(shapes, self.style, self.units)
+        numbers[others] = read_numbers(objects)
+        if self.percent_range:
+            is_plain = np.array([not re.search("(?i)[%p]", s) for s in shapes.distinct])[
+                shapes.codes
+            ]
+            numbers[is_plain] = self._as_percentages(numbers[is_plain])
+        return numbers
+
+    def _as_percentages(self, plain: np.ndarray) -> np.ndarray:
+        """0.5 may be 0.5% or 50%, so plain numbers must fit the range in one way only."""
+        low, high = self.percent_range
+        if not len(telling := plain[np.abs(plain) > 0]):
+            return plain
+        scales = [s for s in (1, 100) if low <= telling.min() * s and telling.max() * s <= high]
+        if len(scales) != 1:
+            raise ValueError(
+                f"Column {self.name!r} held percentages in fit, but now holds plain numbers, "
+                "which may be shares or percentage points. Write them with their % sign."
+            )
+        return plain * scales[0]
+
+
+def _readings(profile: Profile, best: NumberStyle, rival: NumberStyle) -> list[Column]:
+    """Return the readings of text that is partly numbers, with a warning for each guess."""
+    counts, levels = profile.written, LevelColumn(**profile.where)
+    others, is_few = counts.index[~best.is_read], len(counts) <= FEW
+    if best.are_codes or (is_few and (len(others) or best.mixed_units)):
+        return []
+    if best.share < MIN_READABLE_SHARE:
+        if best.may_be_codes and others.str.fullmatch(r"\d+ ?\w{1,2}").all():
+            return []
+        profile.warn(
+            f"levels: it mixes numbers such as {counts.index[best.is_read][0]!r} with text such "
+            f"as {others[0]!r:.60}"
+        )
+        return [levels]
+    fields = {**profile.where, "style": best.mark, "units": best.units}
+    # Words among digits show that they are amounts, which read_csv left as text for that reason.
+    has_words = len(counts) < len(profile.counts) or len(others) > 0
+    if best.may_be_codes and (best.has_one_long_width or not (best.are_digits and has_words)):
+        if is_few or is_unique_id(profile.column):
+            return []
+        repeats = bool(len(counts) <= counts.sum() / 2)
+        amounts = CodeAmount(
+            **profile.where,
+            amount=NumberColumn(**fields),
+            has_letters=not best.are_digits,
+            repeats=repeats,
+        )
+        return [levels, amounts] if repeats else [amounts, levels]
+    if len(others):
+        profile.warn(f"numbers, with {others[0]!r:.60} and the like as missing")
+    if mixed := best.mixed_units:
+        profile.warn(f"numbers as they stand, but it mixes the units {mixed[0]!r} and {mixed[1]!r}")
+    # "1,200" may be 1200 or 1.2. A lone point is taken as Python and pandas take it.
+    if best.share == rival.share and (in_doubt := abs(best.numbers) > abs(rival.numbers)).any():
+        example = in_doubt.argmax()
+        profile.warn(f"numbers, with {counts.index[example]!r} as {best.numbers[example]:g}")
+    ends = np.array([np.nanmin(best.numbers), np.nanmax(best.numbers)])
+    bounds = (
+        (ends + np.array([-1, 1]) * PERCENT_MARGIN * abs(ends)).tolist()
+        if best.are_percentages
+        else []
+    )
+    return [NumberColumn(**fields, percent_range=bounds)]
+
 
 def _origin(column: pd.Series) -> int:
     if column.dtype.kind not in "iu" or column.isna().all():
         return 0
     lowest, highest = int(column.min()), int(column.max())
     return lowest if max(-lowest, highest) > 2**53 > highest - lowest else 0
-
-
-def _are_codes(digits: list[str], others: list[str]) -> bool:
-    """Leading zeros, one long width, or neighbours such as "PC 17599" mark digits as codes."""
-    widths = set(map(len, digits))
-    return (
-        any(len(text) > 1 and text.startswith("0") for text in digits)
-        or (len(widths) == 1 and min(widths) >= _MIN_CODE_WIDTH)
-        or any(re.search(r"[^\W\d].*\d", text) for text in others)
-    )

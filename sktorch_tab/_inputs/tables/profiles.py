@@ -48,12 +48,19 @@ class Profile:
     @cached_property
     def written(self) -> pd.Series:
         """The part of `counts` that is no word for a gap."""
-        return self.counts[np.array([not is_gap_word(text) for text in self.counts.index], bool)]
+        return self.counts[
+            np.array([not is_gap_word(text) for text in self.counts.index.tolist()], bool)
+        ]
 
     @cached_property
     def sample(self) -> list[str]:
-        """An even sample of the texts in `written`."""
-        return self.written.index[:: 1 + len(self.written) // _SAMPLE_SIZE].tolist()
+        """The texts in `sampled`."""
+        return self.sampled.index.tolist()
+
+    @cached_property
+    def sampled(self) -> pd.Series:
+        """An even sample of `written`."""
+        return self.written.iloc[:: 1 + len(self.written) // _SAMPLE_SIZE]
 
     def warn(self, reading: str) -> None:
         """Say that the column was read so on a guess."""
@@ -66,7 +73,7 @@ class Profile:
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, list[Any]]:
-        return distinct_values(self.column)
+        return distinct_decoded(self.column)
 
     @cached_property
     def _objects(self) -> list[Any]:
@@ -74,6 +81,14 @@ class Profile:
         if self.is_categorical or dtype.kind in "biufcmM" or isinstance(dtype, pd.PeriodDtype):
             return []
         return [v for v in self._distinct[1][:-1] if not isinstance(v, str) or v.strip()]
+
+
+def distinct_decoded(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Return what `distinct_values` does, with text in place of bytes."""
+    positions, values = distinct_values(column)
+    if bytes in set(map(type, values)):
+        values = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in values]
+    return positions, values
 
 
 def is_gap_word(text: str) -> bool:

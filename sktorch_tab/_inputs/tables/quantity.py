@@ -8,14 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sktorch_tab._frames.levels import distinct_values
 from sktorch_tab._graph import Graph
 from sktorch_tab._inputs.blocks import Block, NumberBlock
 from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.tables.column import Column, Lesson
 from sktorch_tab._inputs.tables.key_search import fine_keys
 from sktorch_tab._inputs.tables.keys import Key, Search
-from sktorch_tab._inputs.tables.profiles import is_gap
+from sktorch_tab._inputs.tables.profiles import distinct_decoded, is_gap
 from sktorch_tab._inputs.tables.views import Gap, Value, View
 
 # Where more of a later chunk than this is gaps, and gaps have no flag, a warning says so.
@@ -39,7 +38,7 @@ class Quantity(Column):
     def read(self, column: pd.Series) -> np.ndarray:
         values = self.parse(typed(column))
         if self.style and (gaps := np.isnan(values)).any():
-            self._warn_unread(column[gaps])
+            self.warn_unread(column[gaps])
         return values
 
     def learn(self, surveyed: np.ndarray, lesson: Lesson) -> tuple[Self, np.ndarray]:
@@ -84,10 +83,11 @@ class Quantity(Column):
             "Convert it as it was converted for fit."
         )
 
-    def _warn_unread(self, unread: pd.Series) -> None:
-        if texts := [value for value in distinct_values(unread)[1] if not is_gap(value)]:
+    def warn_unread(self, unread: pd.Series) -> None:
+        """Say that these values count as missing, unless they only stand for gaps."""
+        if texts := [value for value in distinct_decoded(unread)[1] if not is_gap(value)]:
             warnings.warn(
-                f"Column {self.name!r} holds {texts[0]!r}, which is not a {self.kind} "
+                f"Column {self.name!r} holds {texts[0]!r:.60}, which is not a {self.kind} "
                 "as they were written in fit. It counts as missing.",
                 UserWarning,
                 stacklevel=2,

@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from sktorch_tab._frames.levels import distinct_values
-from sktorch_tab._inputs.tables.profiles import is_gap
+from sktorch_tab._inputs.tables.profiles import distinct_decoded, is_gap
 from sktorch_tab._inputs.tables.quantity import Quantity
 
 
@@ -25,7 +24,7 @@ class Seconds(Quantity):
     def parse(self, column: pd.Series) -> np.ndarray:
         if column.dtype.kind in "mM":
             return self.seconds(column)
-        positions, values = distinct_values(column)
+        positions, values = distinct_decoded(column)
         seconds = np.full(len(values), np.nan)
         if places := [place for place, value in enumerate(values) if not is_gap(value)]:
             present = [values[place] for place in places]

@@ -7,17 +7,21 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from sktorch_tab._frames.levels import level_key
 from sktorch_tab._inputs.tables.column import Column, Lesson
 from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import MIN_READABLE_SHARE, Profile
 from sktorch_tab._inputs.tables.seconds import Seconds
 from sktorch_tab._inputs.tables.views import Cycle, Value, View
-from sktorch_tab._inputs.tables.written_times import ISO, date_formats, parse_times
+from sktorch_tab._inputs.tables.written_times import ISO, date_formats, first_year_of, parse_times
 
 HOUR, DAY = 3600.0, 86_400.0
 CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 FORECAST_TREND_BINS = 4
 MIN_ROWS_PER_SPAN = 8
+N_GUESSED = 8
+# Two-digit years that span more than this leave no clear gap for the century to begin in.
+MAX_CLEAR_YEARS = 80
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,7 @@ class TimeColumn(Seconds):
     dtype_kind = "M"
 
     zone: str | None = None  # Set if the times came in a zone other than UTC.
+    first_year: int | None = None  # Of the hundred that two-digit years stand for.
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
@@ -35,11 +40,19 @@ class TimeColumn(Seconds):
         if isinstance(dtype, pd.PeriodDtype) or profile.holds("M", (date, np.datetime64)):
             is_zoned = isinstance(dtype, pd.DatetimeTZDtype) and str(dtype.tz) != "UTC"
             return [cls(**profile.where, zone=str(dtype.tz) if is_zoned else None)]
-        style = profile.sample and _best_format(profile)
-        return [cls(**profile.where, style=style)] if style else []
+        if not (style := _best_format(profile)):
+            return []
+        first_year = _first_year(profile, style) if "%y" in style else None
+        return [cls(**profile.where, style=style, first_year=first_year)]
+
+    def parse(self, column: pd.Series) -> np.ndarray:
+        # read_csv makes numbers of dates such as 20240131.
+        if self.style.startswith("%Y%m%d") and column.dtype.kind in "iuf":
+            column = column.astype(object).map(level_key)
+        return super().parse(column)
 
     def convert(self, values: list[Any]) -> pd.Index:
-        times = parse_times(values, self.style or ISO)
+        times = parse_times(values, self.style or ISO, self.first_year)
         if self.zone and times.notna()[0] and pd.Timestamp(values[0]).tz is None:
             raise self._no_zone()
         return times
@@ -88,7 +101,7 @@ class TimeColumn(Seconds):
 
 
 def _best_format(profile: Profile) -> str | None:
-    counts, formats = profile.written, date_formats(profile.sample[len(profile.sample) // 2])
+    counts, formats = profile.written, _likely_formats(profile.sample)
     times = {style: parse_times(counts.index, style) for style in formats}
     shares = {style: counts[read.notna()].sum() / counts.sum() for style, read in times.items()}
     if not formats or max(shares.values()) < MIN_READABLE_SHARE:
@@ -97,5 +110,26 @@ def _best_format(profile: Profile) -> str | None:
     if any(not times[rival].equals(times[best]) for rival in rivals):
         profile.warn(f"dates in the format {best}, but day and month may be the other way round")
     if shares[best] < 1:
-        profile.warn(f"dates, with {counts.index[times[best].isna()][0]!r} and the like as missing")
+        profile.warn(
+            f"dates, with {counts.index[times[best].isna()][0]!r:.60} and the like as missing"
+        )
     return best
+
+
+def _likely_formats(sample: list[str]) -> list[str]:
+    """Return the formats that do about best on a sample, and so are worth a try on all values."""
+    read = {}
+    for style in date_formats(sample[:: 1 + len(sample) // N_GUESSED]):
+        read[style] = parse_times(sample, style).notna().sum()
+        if style == ISO and read[style] == len(sample):
+            break
+    return [s for s, n_read in read.items() if n_read > MIN_READABLE_SHARE * max(read.values())]
+
+
+def _first_year(profile: Profile, style: str) -> int:
+    usual = parse_times(profile.written.index, style).dropna()
+    first_year = first_year_of(usual)
+    years = (usual.year - first_year) % 100 + first_year
+    if (years != usual.year).any() or years.max() - years.min() > MAX_CLEAR_YEARS:
+        profile.warn(f"dates from {years.min()} to {years.max()}, but their century is a guess")
+    return first_year

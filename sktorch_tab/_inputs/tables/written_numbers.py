@@ -1,38 +1,115 @@
 """Numbers as people write them."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-_UNIT = re.compile(r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$")
-_EXPONENT = r"(?:[eE][-+]?\d+)?"
+from sktorch_tab._inputs.tables.shapes import Shapes
+from sktorch_tab._inputs.tables.units import CURRENCY, Label, Units
+
+_GROUP_MARKS = {".": ", '\u2019", ",": ". '\u2019"}
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{0}]\d{{2,3}})*[{0}]\d{{3}}"
-# For each decimal mark: what a number looks like, and how to make it plain.
-_NUMBER_STYLES = {
-    mark: (
-        re.compile(
-            rf"[-+]?(?:(?:\d+|{_GROUPED.format(groups)})(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}"
-            r"|[-+]?(?i:inf|infinity)"
-        ),
-        str.maketrans(mark, ".", groups),
-    )
-    for mark, groups in {".": ", '", ",": ". '"}.items()
+_NUMBERS = {
+    mark: rf"(?:(?:\d+|{_GROUPED.format(groups)})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    r"|(?i:infinity|inf)"
+    for mark, groups in _GROUP_MARKS.items()
 }
+# One word, or two such as "sq ft" and "M USD", but no street such as "Main St".
+_WORD = r"[^\d\s.,:;+\-\u2013\u2014()<>=@#_|][^\d\s,;+()]{0,11}(?:(?<=[mt])[23]|(?<=/)\d+[a-z]+)?"
+_SUFFIX = rf"(?:(?:[a-z/]+\.?|(?i:sq\.?|[kmb]|mio\.?|million|billion)|{CURRENCY}) ){{0,2}}{_WORD}"
+_AMOUNTS = {
+    mark: re.compile(
+        rf"(?P<sign>[-+]?) ?(?P<currency>{CURRENCY})? ?(?P<late_sign>[-+]?)(?P<number>{number})"
+        rf"(?:(?P<minus>-)|\+? ?(?P<suffix>{_SUFFIX})? ?\+?)"
+    )
+    for mark, number in _NUMBERS.items()
+}
+_BRACKETS = re.compile(r"([^\d()+-]*)\(([^()+-]*\d[^()+-]*)\)([^\d()]*)")
+_BETWEEN = re.compile(r"(?<=\S) ?(?:[-\u2013\u2014~]|\bto\b) ?")
+# All that a column without `Units` may have beside its numbers.
+_FORMAT_1_UNIT = re.compile(r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$")
 
 
-def parse_numbers(texts: Sequence[str], decimal_mark: str) -> np.ndarray:
-    """Return the number that each text spells, or NaN.
+class Amount(NamedTuple):
+    """One number in a shape: as Python spells it, with its label and the digits before it."""
 
-    >>> parse_numbers(["1.200,5", "3,5 €", "n/a"], ",").tolist()
-    [1200.5, 3.5, nan]
+    template: str
+    label: Label
+    skipped: int = 0
+
+
+def parse_numbers(texts: Sequence[str], decimal_mark: str, units: Units | None) -> np.ndarray:
+    """Return the number that each text spells, or NaN. A range counts as its middle.
+
+    >>> units = Units({"": 1.0, "€": 1.0}, {"k": 1000.0})
+    >>> parse_numbers(["1.200,5", "(3,5 €)", "2-3k", "5 kg"], ",", units).tolist()
+    [1200.5, -3.5, 2500.0, nan]
     """
-    pattern, plain = _NUMBER_STYLES[decimal_mark]
-    bare = (_UNIT.sub(r"\1", tidy(text).replace("\u2212", "-")) for text in texts)
-    return np.array([float(t.translate(plain)) if pattern.fullmatch(t) else np.nan for t in bare])
+    return numbers_in(Shapes(texts), decimal_mark, units)
 
 
-def tidy(text: str) -> str:
-    """Return `text` in Unicode's normal form, with single spaces."""
-    return " ".join(unicodedata.normalize("NFKC", text).split())
+def numbers_in(shapes: Shapes, decimal_mark: str, units: Units | None) -> np.ndarray:
+    """Return what `parse_numbers` does, for texts that are grouped already."""
+    numbers = np.full(len(shapes.codes), np.nan)
+    spell = amounts_in if units else _format_1_amounts
+    for shape, rows in shapes.groups():
+        ends = [
+            shapes.numbers(shape, rows, template, skipped) * (units.factor(label) if units else 1)
+            for template, label, skipped in spell(shapes.distinct[shape], decimal_mark)
+        ]
+        if len(ends) == 1:
+            numbers[rows] = ends[0]
+        elif ends:
+            numbers[rows] = np.where(ends[0] <= ends[1], (ends[0] + ends[1]) / 2, np.nan)
+    return numbers
+
+
+def amounts_in(shape: str, decimal_mark: str) -> list[Amount]:
+    """Return the one amount that `shape` spells, the two ends of a range, or nothing."""
+    shape = shape.replace("\u2212", "-")
+    if bracketed := _BRACKETS.fullmatch(shape):
+        shape = "-" + "".join(bracketed.groups())
+    if amount := _amount(shape, decimal_mark):
+        return [amount]
+    for between in _BETWEEN.finditer(shape):
+        first, second = shape[: between.start()], shape[between.end() :]
+        if (low := _amount(first, decimal_mark)) and (high := _amount(second, decimal_mark)):
+            # "$10-20k" has each part of its label once, but the k of "500-2k" is not shared.
+            is_shared = low.template.startswith("-") or _width(low) <= _width(high)
+            suffix = low.label.suffix or high.label.suffix * is_shared
+            currency = low.label.currency or high.label.currency
+            return [
+                Amount(low.template, Label(currency, suffix)),
+                Amount(high.template, Label(currency, high.label.suffix), n_digits(first)),
+            ]
+    return []
+
+
+def n_digits(text: str) -> int:
+    """Return how many digits `text` has."""
+    return sum(map(str.isdecimal, text))
+
+
+def _width(amount: Amount) -> int:
+    return n_digits(amount.template.partition(".")[0])
+
+
+def _amount(text: str, mark: str) -> Amount | None:
+    if not (found := _AMOUNTS[mark].fullmatch(text)):
+        return None
+    signs = found["sign"] + found["late_sign"] + (found["minus"] or "")
+    label = Label(found["currency"] or "", found["suffix"] or "")
+    # "Infant" is no infinity of ants.
+    if len(signs) > 1 or (found["number"].isalpha() and label.suffix[:1].isalpha()):
+        return None
+    return Amount(
+        signs + found["number"].translate(str.maketrans(mark, ".", _GROUP_MARKS[mark])), label
+    )
+
+
+def _format_1_amounts(shape: str, mark: str) -> list[Amount]:
+    bare = _FORMAT_1_UNIT.sub(r"\1", shape.replace("\u2212", "-"))
+    is_number = re.fullmatch(rf"[-+]?(?:{_NUMBERS[mark]})", bare) and "\u2019" not in bare
+    return amounts_in(bare, mark) if is_number else []

@@ -1,52 +1,95 @@
 """Dates as people write them."""
 
 import re
-from collections.abc import Sequence
-from datetime import datetime
-from itertools import product
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
-from sktorch_tab._inputs.tables.written_numbers import tidy
+from sktorch_tab._inputs.tables.shapes import tidy
 
 ISO = "ISO8601"
+# Dates with two-digit years are put where their middle is in the hundred years from this one.
+EARLIEST_MIDDLE = 1945
 _ISO_DATE = re.compile(r"[12]\d{3}-(?:0\d|1[0-2])(?:-[0-3]\d(?:[T ]\d.*)?)?")
-_DAYS = [
-    *(
-        mark.join(order)
-        for mark in "/.-"
-        for year in ("%Y", "%y")
-        for order in [("%m", "%d", year), ("%d", "%m", year)]
-    ),
-    *("%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d-%b-%y"),
-    *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
-]
-_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_DATE_SHAPE = re.compile(r"\w+[-/. ]\w+(?:[-/. ]|, )\d\d+(?: \d+:.*)?")
+# Eight digits, or three parts. Anything else is not worth a guess.
+_DATE_SHAPE = re.compile(r"^(?:19|20)\d{6}|\d[-/. ]\d\d?[-/. ]\d|[a-zA-Z]{3}.*\d\d")
+_CLOCK = re.compile(
+    r"(?P<day>.+?)(?P<gap>,? (?:at |- )?|[T:])\d\d?(?=:| ?[AP]M)(?P<M>:\d\d?)?(?P<S>:\d\d?)?"
+    r"(?P<f>\.\d+)?(?P<p> ?[AP]M)?(?:(?P<z> ?(?:Z|[-+]\d\d:?\d\d))|(?P<Z> (?:UTC|GMT)))?",
+    re.IGNORECASE,
+)
 
 
-def parse_times(texts: Sequence[str], date_format: str) -> pd.DatetimeIndex:
-    """Return the instant that each text spells, or NaT. Text without a zone is read as UTC."""
-    return pd.to_datetime(
-        [tidy(text) if isinstance(text, str) else text for text in texts],
-        format=date_format,
-        utc=True,
-        errors="coerce",
-    )
+def parse_times(
+    values: Sequence[Any], date_format: str, first_year: int | None = None
+) -> pd.DatetimeIndex:
+    """Return the instant that each text spells, or NaT. Text without a zone is read as UTC.
+
+    Two-digit years are among the hundred from `first_year`, or else where `strptime` puts them.
+    """
+    texts = [tidy(value) if isinstance(value, str) else value for value in values]
+    # pandas would read these two from the clock.
+    texts = [None if isinstance(t, str) and t in ("now", "today") else t for t in texts]
+    times = pd.to_datetime(texts, format=date_format, utc=True, errors="coerce")
+    if first_year is None:
+        return times
+    is_text = np.array([isinstance(text, str) for text in texts])
+    centuries = np.where(is_text, (times.year.to_numpy(float) - first_year) // 100, 0)
+    for shift in (-1, 1):
+        if (is_off := centuries == shift).any():
+            times = times.where(~is_off, times.where(is_off) - pd.DateOffset(years=100 * shift))
+    return times
 
 
-def date_formats(text: str) -> list[str]:
-    """Return the formats in which `text` is a date."""
-    if _ISO_DATE.fullmatch(text):
-        return [ISO]
-    if not _DATE_SHAPE.fullmatch(text):
-        return []
-    return [day + clock for day, clock in product(_DAYS, _CLOCKS) if _fits(text, day + clock)]
+def first_year_of(times: pd.DatetimeIndex) -> int:
+    """Return the first of a hundred years that lie around two-digit years, so they span least."""
+    years = np.unique(times.dropna().year % 100)
+    gaps = np.diff(years, prepend=years[-1] - 100)
+    start, span = years[gaps.argmax()], 100 - gaps.max()
+    middle = (start + span // 2 - EARLIEST_MIDDLE) % 100 + EARLIEST_MIDDLE
+    return int(middle - 49)
 
 
-def _fits(text: str, date_format: str) -> bool:
-    try:
-        datetime.strptime(text, date_format)
-    except ValueError:
-        return False
-    return True
+def date_formats(texts: Sequence[str]) -> list[str]:
+    """Return the formats in which some of `texts` may be dates: ISO, then month before day."""
+    formats = [ISO] if any(map(_ISO_DATE.fullmatch, texts)) else []
+    for text in filter(_DATE_SHAPE.search, texts):
+        formats += _guesses(text)
+        # pandas knows neither PM nor a clock after a two-digit year, so the clock is taken apart.
+        if clock := _CLOCK.fullmatch(text):
+            formats += [day + _clock_format(clock) for day in _guesses(clock["day"])]
+    return list(dict.fromkeys(formats))
+
+
+def _guesses(text: str) -> Iterator[str]:
+    # pandas knows months only as "Mar", and years only with four digits.
+    text = re.sub(r"(?<![a-zA-Z])(?!UTC|GMT)[a-zA-Z]{3,}", lambda word: word[0].title(), text)
+    style = _guess(text)
+    if not style and (short := re.fullmatch(r"([^:]*[^\d:])(\d\d)", text)):
+        style = _guess(f"{short[1]}20{short[2]}").replace("%Y", "%y")
+    if not all(re.search(part, style) for part in ("%d", "%[mbB]", "%[yY]")):
+        return
+    if re.search("%[yY].*%d.*%m", style):
+        return
+    if re.search("%Y.*%m|%[bB]", style):
+        yield style
+    else:
+        yield from (re.sub("%[md](.*)%[md]", order, style) for order in (r"%m\1%d", r"%d\1%m"))
+
+
+def _guess(text: str) -> str:
+    # pandas warns of a day that comes first, but both orders are tried here anyway.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return guess_datetime_format(text) or ""
+        except (ValueError, ArithmeticError):
+            return ""
+
+
+def _clock_format(clock: re.Match[str]) -> str:
+    parts = (re.sub(r"^([ :.]?).*", rf"\1%{code}", clock[code]) for code in "MSfpzZ" if clock[code])
+    return clock["gap"] + ("%I" if clock["p"] else "%H") + "".join(parts)

@@ -114,7 +114,7 @@ def test_numbers_written_as_text(write):
 @pytest.mark.parametrize(
     ("texts", "reading"),
     [
-        ([f"{i}.5 kg" for i in range(300)], "levels, but .* a number with a unit"),
+        ([f"{i}.5 {'kg' if i % 2 else 'km'}" for i in range(300)], "numbers .* mixes the units"),
         ([f"1,{200 + i}" for i in range(300)], "numbers, with '1,200' as 1200"),
         ([f"{i}.5" for i in range(299)] + ["ask"], "numbers, with 'ask' and the like as missing"),
         ([f"{i}.5" if i % 2 else "ask" for i in range(300)], "levels: it mixes numbers"),
