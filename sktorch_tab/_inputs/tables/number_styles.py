@@ -9,7 +9,7 @@ import pandas as pd
 
 from sktorch_tab._inputs.tables.shapes import Shapes
 from sktorch_tab._inputs.tables.units import Label, learn_units
-from sktorch_tab._inputs.tables.written_numbers import amounts_in, n_digits, numbers_in
+from sktorch_tab._inputs.tables.written_numbers import amounts_in, n_digits, parse_numbers
 
 # Digits of one width may be postcodes from the first of these, and are phones from the second.
 MIN_CODE_WIDTH, MIN_PHONE_WIDTH = 5, 9
@@ -29,7 +29,7 @@ class NumberStyle:
         for amounts, n_rows in zip(self._amounts, self._rows, strict=True):
             self._labels.update({amount.label: int(n_rows) for amount in amounts})
         self.units, self._families = learn_units(self._labels)
-        self.numbers = numbers_in(shapes, mark, self.units)
+        self.numbers = parse_numbers(shapes, mark, self.units)
         self.is_read = ~np.isnan(self.numbers)
         self.share = counts[self.is_read].sum() / counts.sum()
 

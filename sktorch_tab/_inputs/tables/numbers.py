@@ -21,7 +21,7 @@ from sktorch_tab._inputs.tables.quantity import Quantity
 from sktorch_tab._inputs.tables.shapes import Shapes
 from sktorch_tab._inputs.tables.units import Units
 from sktorch_tab._inputs.tables.views import Value
-from sktorch_tab._inputs.tables.written_numbers import numbers_in
+from sktorch_tab._inputs.tables.written_numbers import parse_as_format_1, parse_numbers
 
 # With fewer numbers among its distinct values than this, a column is not worth a closer look.
 MIN_NUMBER_SHARE = 0.25
@@ -83,7 +83,11 @@ class NumberColumn(Quantity):
         for place in others:
             values[place] = ""
         shapes = Shapes(values)
-        numbers = numbers_in(shapes, self.style, self.units)
+        numbers = (
+            parse_numbers(shapes, self.style, self.units)
+            if self.units
+            else parse_as_format_1(values, self.style)
+        )
         numbers[others] = read_numbers(objects)
         if self.percent_range:
             is_plain = np.array([not re.search("(?i)[%p]", s) for s in shapes.distinct])[

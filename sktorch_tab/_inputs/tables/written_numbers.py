@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sktorch_tab._inputs.tables.shapes import Shapes
+from sktorch_tab._inputs.tables.shapes import Shapes, tidy
 from sktorch_tab._inputs.tables.units import CURRENCY, Label, Units
 
-_GROUP_MARKS = {".": ", '\u2019", ",": ". '\u2019"}
+_GROUP_MARKS = {".": ", '", ",": ". '"}
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{0}]\d{{2,3}})*[{0}]\d{{3}}"
 _NUMBERS = {
     mark: rf"(?:(?:\d+|{_GROUPED.format(groups)})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
     r"|(?i:infinity|inf)"
     for mark, groups in _GROUP_MARKS.items()
 }
+_TO_PLAIN = {mark: str.maketrans(mark, ".", groups) for mark, groups in _GROUP_MARKS.items()}
 # One word, or two such as "sq ft" and "M USD", but no street such as "Main St".
 _WORD = r"[^\d\s.,:;+\-\u2013\u2014()<>=@#_|][^\d\s,;+()]{0,11}(?:(?<=[mt])[23]|(?<=/)\d+[a-z]+)?"
 _SUFFIX = rf"(?:(?:[a-z/]+\.?|(?i:sq\.?|[kmb]|mio\.?|million|billion)|{CURRENCY}) ){{0,2}}{_WORD}"
@@ -28,7 +29,6 @@ _AMOUNTS = {
 }
 _BRACKETS = re.compile(r"([^\d()+-]*)\(([^()+-]*\d[^()+-]*)\)([^\d()]*)")
 _BETWEEN = re.compile(r"(?<=\S) ?(?:[-\u2013\u2014~]|\bto\b) ?")
-# All that a column without `Units` may have beside its numbers.
 _FORMAT_1_UNIT = re.compile(r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$")
 
 
@@ -40,24 +40,18 @@ class Amount(NamedTuple):
     skipped: int = 0
 
 
-def parse_numbers(texts: Sequence[str], decimal_mark: str, units: Units | None) -> np.ndarray:
+def parse_numbers(shapes: Shapes, decimal_mark: str, units: Units) -> np.ndarray:
     """Return the number that each text spells, or NaN. A range counts as its middle.
 
     >>> units = Units({"": 1.0, "€": 1.0}, {"k": 1000.0})
-    >>> parse_numbers(["1.200,5", "(3,5 €)", "2-3k", "5 kg"], ",", units).tolist()
+    >>> parse_numbers(Shapes(["1.200,5", "(3,5 €)", "2-3k", "5 kg"]), ",", units).tolist()
     [1200.5, -3.5, 2500.0, nan]
     """
-    return numbers_in(Shapes(texts), decimal_mark, units)
-
-
-def numbers_in(shapes: Shapes, decimal_mark: str, units: Units | None) -> np.ndarray:
-    """Return what `parse_numbers` does, for texts that are grouped already."""
     numbers = np.full(len(shapes.codes), np.nan)
-    spell = amounts_in if units else _format_1_amounts
     for shape, rows in shapes.groups():
         ends = [
-            shapes.numbers(shape, rows, template, skipped) * (units.factor(label) if units else 1)
-            for template, label, skipped in spell(shapes.distinct[shape], decimal_mark)
+            shapes.numbers(shape, rows, template, skipped) * units.factor(label)
+            for template, label, skipped in amounts_in(shapes.distinct[shape], decimal_mark)
         ]
         if len(ends) == 1:
             numbers[rows] = ends[0]
@@ -66,9 +60,16 @@ def numbers_in(shapes: Shapes, decimal_mark: str, units: Units | None) -> np.nda
     return numbers
 
 
+def parse_as_format_1(texts: Sequence[str], decimal_mark: str) -> np.ndarray:
+    """Return the numbers that a column without `Units` finds. This may never read more."""
+    pattern, plain = re.compile(f"[-+]?(?:{_NUMBERS[decimal_mark]})"), _TO_PLAIN[decimal_mark]
+    bare = (_FORMAT_1_UNIT.sub(r"\1", tidy(text).replace("\u2212", "-")) for text in texts)
+    return np.array([float(t.translate(plain)) if pattern.fullmatch(t) else np.nan for t in bare])
+
+
 def amounts_in(shape: str, decimal_mark: str) -> list[Amount]:
     """Return the one amount that `shape` spells, the two ends of a range, or nothing."""
-    shape = shape.replace("\u2212", "-")
+    shape = shape.replace("\u2212", "-").replace("\u2019", "'")
     if bracketed := _BRACKETS.fullmatch(shape):
         shape = "-" + "".join(bracketed.groups())
     if amount := _amount(shape, decimal_mark):
@@ -104,12 +105,4 @@ def _amount(text: str, mark: str) -> Amount | None:
     # "Infant" is no infinity of ants.
     if len(signs) > 1 or (found["number"].isalpha() and label.suffix[:1].isalpha()):
         return None
-    return Amount(
-        signs + found["number"].translate(str.maketrans(mark, ".", _GROUP_MARKS[mark])), label
-    )
-
-
-def _format_1_amounts(shape: str, mark: str) -> list[Amount]:
-    bare = _FORMAT_1_UNIT.sub(r"\1", shape.replace("\u2212", "-"))
-    is_number = re.fullmatch(rf"[-+]?(?:{_NUMBERS[mark]})", bare) and "\u2019" not in bare
-    return amounts_in(bare, mark) if is_number else []
+    return Amount(signs + found["number"].translate(_TO_PLAIN[mark]), label)

@@ -126,8 +126,11 @@ def test_digits_under_the_name_of_an_identifier_are_no_amount():
 
 @pytest.mark.parametrize("pattern", ["64{:03}", "{}B"])
 def test_a_code_or_amount_is_read_both_ways(pattern, tmp_path):
-    values = np.arange(1200) % 60 * 10 + 10
-    frame, target = pd.DataFrame({"c": map(pattern.format, values)}), values / 100 + values % 20 / 5
+    values = np.r_[np.arange(1200) % 60 * 10 + 10, 13:600:10, 17:600:10]
+    frame, target = (
+        pd.DataFrame({"c": map(pattern.format, values)}),
+        values / 100 + 2 * (values % 20 == 0),
+    )
     model = TabularRegressor(n_members=3, random_state=0).fit(frame, target)
     assert model.score(frame, target) > 0.95
     later = pd.DataFrame({"c": [*map(pattern.format, [15, 595, 20]), "", "X1", " 64030.0 "]})
