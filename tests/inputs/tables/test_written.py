@@ -131,6 +131,7 @@ def test_a_code_or_amount_is_read_both_ways(pattern, tmp_path):
         pd.DataFrame({"c": map(pattern.format, values)}),
         values / 100 + 2 * (values % 20 == 0),
     )
+    target += np.random.default_rng(0).normal(0, 0.05, len(target))  # Or rows would be copies.
     model = TabularRegressor(n_members=3, random_state=0).fit(frame, target)
     assert model.score(frame, target) > 0.95
     later = pd.DataFrame({"c": [*map(pattern.format, [15, 595, 20]), "", "X1", " 64030.0 "]})
