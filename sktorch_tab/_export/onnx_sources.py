@@ -1,5 +1,6 @@
 """The raw columns behind a model's own, and a pipeline's transformers between, as ONNX nodes."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +10,22 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
-from sktorch_tab._export.onnx_text import match_colors, match_levels
+from sktorch_tab._export.graph import INNER
+from sktorch_tab._export.onnx_text import (
+    letter_cases,
+    match_colors,
+    match_levels,
+    match_numbers,
+    numbers_among,
+)
 from sktorch_tab._frames.levels import MISSING, is_whole
 from sktorch_tab._graph import Graph
 from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
 from sktorch_tab.preprocessing._pandas_frame import PandasFrame
 
 _UNSEEN = "\x03unseen"
+# What undecodable bytes leave in a string. ONNX holds UTF-8, which has no place for them.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
@@ -28,6 +38,11 @@ class RawSource:
 
     def declare(self, graph: Graph, form: str) -> None:
         """Add the column's input. Colours and lumped levels always come as text."""
+        if not self.name or self.name.startswith(INNER) or _SURROGATE.search(self.name):
+            raise ValueError(
+                f"Column {self.name!r} has a name that an ONNX input cannot have. Rename it or "
+                "drop it, and fit again."
+            )
         form = "text" if self._step(ColorNormalizer) or self._step(RareLevelLumper) else form
         graph.input(self.name, form, object if form == "text" else np.float64)
 
@@ -57,14 +72,24 @@ class RawSource:
             )
         lumper, normalizer = self._step(RareLevelLumper), self._step(ColorNormalizer)
         kept = lumper.levels_[self.place] if lumper else texts
+        if any(map(_SURROGATE.search, kept)):
+            raise ValueError(f"Column {self.name!r} has levels that are not valid Unicode.")
+        numbers = [] if normalizer else numbers_among(kept)
         kept = [*kept, *(f"{level}.0" for level in kept if is_whole(level))]
-        known = list(dict.fromkeys([MISSING, *kept, *(normalizer.synonyms_ if normalizer else ())]))
-        values = pd.Series([*known, _UNSEEN], name=self.name)
+        booleans = ["true", "false"] if {0, 1} & set(numbers) else []
+        others = normalizer.synonyms_ if normalizer else letter_cases([*kept, *booleans])
+        known = list(dict.fromkeys([MISSING, *kept, *others]))
+        # Zeros in front make a spelling of the number that is no level itself.
+        spelled = [f"{'-' * (number < 0)}{'0' * 32}{abs(number)!r}" for number in numbers]
+        values = pd.Series([*known, *spelled, _UNSEEN], name=self.name)
         for step in self.steps:
             frame = pd.DataFrame(dict.fromkeys(step.feature_names_in_, values))
             values = pd.DataFrame(step.transform(frame)).iloc[:, self.place]
         results = read(values)
         found = (match_colors if normalizer else match_levels)(graph, self.name, known)
+        if numbers:
+            by_number = graph("Add", match_numbers(graph, self.name, numbers), len(known))
+            found = graph("Where", graph("Less", found, len(known)), found, by_number)
         return graph(
             "Gather", results.astype(np.int64) if results.dtype.kind == "i" else results, found
         )

@@ -21,6 +21,8 @@ def level_key(value: Any) -> str:
         text = unicodedata.normalize("NFKC", value)
         text = " ".join(filter(None, text.split(" "))) if " " in text else text
         return text[:-2] if text.endswith(".0") and is_whole(text[:-2]) else text
+    if isinstance(value, bytes):
+        return level_key(value.decode(errors="backslashreplace"))
     if isinstance(value, bool | np.bool_):
         return str(value)
     if pd.isna(value) is True:
@@ -29,6 +31,11 @@ def level_key(value: Any) -> str:
         number: Any = value
         return str(int(number)) if abs(number) < np.inf and number % 1 == 0 else str(float(number))
     return str(value)
+
+
+def undecoded_key(value: Any) -> str:
+    """Return `level_key` as older models know it, which took bytes as Python prints them."""
+    return str(value) if isinstance(value, bytes) else level_key(value)
 
 
 def is_whole(text: str) -> bool:

@@ -10,6 +10,7 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._frames.containers import is_frame, like_input, read_frame
+from sktorch_tab._frames.level_index import LevelIndex, exact_levels
 from sktorch_tab._frames.levels import (
     MISSING,
     count_levels,
@@ -25,7 +26,8 @@ DEFAULT_N_LEVELS = 5
 class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Keep the frequent levels of each column and merge the rest into one.
 
-    Levels not seen in `fit` are merged too. Missing values stay missing, and are not a level.
+    Levels not seen in `fit` are merged too, unless they are a kept one in another form, such as
+    "RED" for "Red" or 2134 for "02134". Missing values stay missing, and are not a level.
     A frame comes back as categories of text, so what follows reads levels: 7 and 7.0 give "7".
     In an array, numbers that are kept stay numbers.
 
@@ -43,6 +45,8 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     ----------
     levels_ : list of list of str
         The levels kept in each column, the most frequent first.
+    exact_levels_ : list of list of str
+        The kept levels that take no other forms, because `fit` saw such a form as a rare level.
 
     Examples
     --------
@@ -66,16 +70,23 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Count the levels of each column of `X`."""
         self._check_parameters()
         frame = read_frame(self, X, reset=True)
-        self.levels_ = [self._frequent_levels(column) for _, column in frame.items()]
+        counts = [count_levels(*distinct_values(column)) for _, column in frame.items()]
+        self.levels_ = [self._frequent_levels(own) for own in counts]
+        self.exact_levels_ = [
+            exact_levels(kept, own.index.drop(kept))
+            for kept, own in zip(self.levels_, counts, strict=True)
+        ]
         return self
 
     def transform(self, X: Any) -> Any:
         """Return `X` with its rare and unseen levels replaced."""
         check_is_fitted(self)
         frame = read_frame(self, X, reset=False)
+        exact: Any = getattr(self, "exact_levels_", [None] * len(self.levels_))  # Not in old files.
+        indexes = map(LevelIndex, self.levels_, exact)
         columns = [
-            self._lump(column, levels, is_frame(X))
-            for (_, column), levels in zip(frame.items(), self.levels_, strict=True)
+            self._lump(column, index, is_frame(X))
+            for (_, column), index in zip(frame.items(), indexes, strict=True)
         ]
         return like_input(self, X, columns)
 
@@ -90,8 +101,8 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             highest = None if isinstance(self.min_frequency, Integral) else 1
             check_scalar(self.min_frequency, "min_frequency", Real, min_val=0, max_val=highest)
 
-    def _frequent_levels(self, column: pd.Series) -> list[str]:
-        counts = count_levels(*distinct_values(column)).sort_values(ascending=False, kind="stable")
+    def _frequent_levels(self, counts: pd.Series) -> list[str]:
+        counts = counts.sort_values(ascending=False, kind="stable")
         if self.min_frequency is None:
             kept = counts.rank(method="min", ascending=False) <= self.n_levels
         elif isinstance(self.min_frequency, Integral):
@@ -100,16 +111,16 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             kept = counts / counts.sum() >= self.min_frequency
         return counts.index[kept].tolist()
 
-    def _lump(self, column: pd.Series, kept: list[str], as_category: bool) -> Any:
+    def _lump(self, column: pd.Series, index: LevelIndex, as_category: bool) -> Any:
         positions, values = distinct_values(column)
-        levels = list(dict.fromkeys([*kept, self.other_level]))
-        codes = {level: code for code, level in enumerate(levels)} | {MISSING: -1}
-        found = [codes.get(level_key(value), codes[self.other_level]) for value in values]
+        levels = list(dict.fromkeys([*index.levels, self.other_level]))
+        other = levels.index(self.other_level) + 1
+        found = [-1 if level_key(v) == MISSING else (index.find(v) or other) - 1 for v in values]
         lumped = pd.Categorical.from_codes(found, levels)
         if as_category:
             return pd.Categorical.from_codes(lumped.codes[positions], levels, validate=False)
         numbers_kept = [
-            level if isinstance(value, str | None) or level == self.other_level else value
+            value if level == level_key(value) and not isinstance(value, str | bytes) else level
             for value, level in zip(values, lumped, strict=True)
         ]
         return np.array(numbers_kept, object)[positions]

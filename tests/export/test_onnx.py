@@ -1,8 +1,10 @@
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -175,3 +177,34 @@ def test_what_cannot_be_exact_is_refused(model, X, message, path):
     with pytest.raises(ValueError, match=message):
         to_onnx(model.fit(X, LABEL), path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("name", ["", "\x01c0", "caf\udce9"])
+def test_a_name_that_onnx_cannot_hold_is_refused(name, path):
+    X = FRAME[["size"]].set_axis(pd.Index([name], dtype=object), axis=1)
+    with pytest.raises(ValueError, match=re.escape(f"Column {name!r} has a name")):
+        to_onnx(classifier(max_epochs=1).fit(X, LABEL), path)
+
+
+def test_other_forms_and_ranks(path):
+    levels = ["New York", "us", "US", "02134", "1.50", "1.1", "1.10", "1", "0", "-7", "0.1"]
+    values = np.resize(levels, 440)
+    order = pd.CategoricalDtype([*levels[:5], "between", *levels[5:]], ordered=True)
+    X = pd.DataFrame({"plain": values, "lumped": values, "ranked": pd.Series(values, dtype=order)})
+    pipeline = make_tabular_pipeline(regressor(max_epochs=2), lump=["lumped"])
+    pipeline.fit(X, np.arange(440) % 11)
+    later = [*levels, "NEW  YORK", "new york", "New york", "Us", "2134", " 002134.0 ", "1.5"]
+    later += ["15e-1", "1.100", "TRUE", "False", "-0.0", "-07", "0.10000000149011612", "Between"]
+    later += ["2135", "1e999", "9" * 400, "nan", None]
+    rows = pd.DataFrame(dict.fromkeys(X, later))
+    assert_allclose(served(pipeline, path)(rows)[0], pipeline.predict(rows), atol=1e-5)
+
+
+def test_a_long_text_is_not_split_into_all_its_words(path):
+    long = "(a) b.c\\ é\t " * 2000
+    X = pd.DataFrame({"c": ["one", "two words", long] * 40})
+    model = regressor(max_epochs=2, categorical_features=["c"]).fit(X, [0, 1, 2] * 40)
+    rows = pd.DataFrame({"c": ["one", long, long.replace(" ", "  "), long + "x", "one " * 5000]})
+    assert_allclose(served(model, path)(rows)[0], model.predict(rows), atol=1e-5)
+    limits = re.findall(r'name: "maxsplit"\s+i: (\d+)', str(onnx.load(path).graph))
+    assert limits == ["3"]

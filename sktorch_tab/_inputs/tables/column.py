@@ -68,6 +68,10 @@ class Column(ABC):
     def read(self, column: Any) -> Any:
         """Return the values of new rows."""
 
+    def read_quietly(self, column: Any) -> Any:
+        """Return what `read` does, without its warnings."""
+        return self.survey(column)
+
     @abstractmethod
     def blocks(self) -> list[Block]:
         """Return what this column gives the network."""
@@ -88,6 +92,19 @@ class Column(ABC):
     def widened(self, column: Any) -> tuple[Self, str | None]:
         """Return this column with room for a later chunk, and what it still cannot learn of it."""
         return self, None
+
+    def lost(self, values: Any) -> np.ndarray | None:
+        """Return which rows are missing or unknown, or None if the feed cannot be checked."""
+        is_floats = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind == "f"
+        return np.isnan(values) if is_floats else None
+
+    def count_singles(self, values: Any) -> int:
+        """Return how many of the rows that are not lost would be, had they been left out of fit."""
+        return 0
+
+    def count_foreign(self, unknown: pd.Series) -> int:
+        """Return how many of these lost rows are unlike any in fit, with nothing said of it yet."""
+        return 0
 
     def known_levels(self) -> list[str]:
         """Return the levels that `read` numbers from 1 on, if it does."""

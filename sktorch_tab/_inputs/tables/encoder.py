@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -18,6 +18,7 @@ from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.rows import Inputs, Ragged
 from sktorch_tab._inputs.scales import Scale, scale_in_onnx
 from sktorch_tab._inputs.tables.column import Column, column_at
+from sktorch_tab._inputs.tables.feed import UsualFeed, check_feeds
 from sktorch_tab._inputs.tables.statistics import Statistics
 from sktorch_tab._storage.records import stored
 
@@ -32,6 +33,7 @@ class TableEncoder(Encoder):
     constants: dict[int, str]  # What each column that never varied held.
     has_ramps: bool
     dtype: str
+    feeds: dict[int, UsualFeed] = field(default_factory=dict)  # By the place of a reading.
 
     @cached_property
     def used(self) -> dict[int, Column]:
@@ -56,6 +58,7 @@ class TableEncoder(Encoder):
 
     def encode(self, table: Any) -> Inputs:
         read = {place: reading.read(reading.take(table)) for place, reading in self.used.items()}
+        check_feeds(self.feeds, self.used, table, read)
         numbers = chain.from_iterable(found.encode(read) for found in self.statistics)
         return self.assemble(read, numbers, table.shape[0], order="F")
 
@@ -102,7 +105,12 @@ class TableEncoder(Encoder):
                 UserWarning,
                 stacklevel=2,
             )
-        return replace(self, readings=readings)
+        feeds = {
+            place: self.feeds[place].widened(reading, reading.take(table))
+            for place, reading in self.used.items()
+            if place in self.feeds
+        }
+        return replace(self, readings=readings, feeds=feeds)
 
     def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int]]:
         """The network takes one matrix here, with the codes before the numbers."""

@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sktorch_tab._frames.levels import distinct_values, level_key
+from sktorch_tab._frames.level_index import LevelIndex, exact_levels
+from sktorch_tab._frames.levels import count_levels, distinct_values, level_key
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block, CodeBlock
 from sktorch_tab._inputs.tables.column import Column, Lesson
 from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import FEW, Profile
+from sktorch_tab._inputs.tables.series import continues
 
 # A column with more levels than this gets no vectors, unless its rows can support them.
 MAX_EMBEDDED = 60
@@ -38,6 +40,7 @@ class LevelColumn(Column):
 
     levels: list[str] = field(default_factory=list)
     shares: list[float] = field(default_factory=list)
+    exact: list[str] | None = None  # The levels that take no other forms. None stands for all.
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
@@ -67,18 +70,19 @@ class LevelColumn(Column):
         coded = counts[order[: min(n_repeated, MAX_VECTORS) if has_vectors else 0]]
         indices = np.zeros(len(levels), np.int32)
         indices[kept] = np.arange(1, len(kept) + 1)
-        learnt = replace(self, levels=levels[kept].tolist(), shares=(coded / coded.sum()).tolist())
-        return learnt, indices[found]
+        known, shares = levels[kept].tolist(), (coded / coded.sum()).tolist()
+        exact = exact_levels(known, levels[indices == 0])
+        return replace(self, levels=known, shares=shares, exact=exact), indices[found]
 
     @property
     def is_used(self) -> bool:
         return bool(self.levels)
 
     def read(self, column: pd.Series) -> np.ndarray:
-        if len(column) < _FEW_ROWS and column.dtype != object:
-            return self._look_up(column.tolist())
-        positions, values = distinct_values(column)
-        return self._look_up(values)[positions]
+        return look_up(column, self._index)
+
+    def read_quietly(self, column: pd.Series) -> np.ndarray:
+        return self.read(column)
 
     def blocks(self) -> list[Block]:
         block = CodeBlock(f"{len(self.shares)} levels", (self.position,), self.shares)
@@ -96,6 +100,16 @@ class LevelColumn(Column):
         )
         return self, "had other levels" if is_lost else None
 
+    def lost(self, values: np.ndarray) -> np.ndarray:
+        return (values == 0) | (values == self._index.find(None))
+
+    def count_singles(self, values: np.ndarray) -> int:
+        return int(np.count_nonzero(np.bincount(values[~self.lost(values)]) == 1))
+
+    def count_foreign(self, unknown: pd.Series) -> int:
+        follows, counts = continues(self.levels), count_levels(*distinct_values(unknown))
+        return sum(count for level, count in counts.items() if not follows(str(level)))
+
     def known_levels(self) -> list[str]:
         return self.levels
 
@@ -107,8 +121,13 @@ class LevelColumn(Column):
         return [graph("Gather", table.astype(np.float32), values) for table in tables]
 
     @cached_property
-    def _indices(self) -> dict[str, int]:
-        return {level: index for index, level in enumerate(self.levels, 1)}
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.levels, self.exact)
 
-    def _look_up(self, values: list[Any]) -> np.ndarray:
-        return np.array([self._indices.get(level_key(value), 0) for value in values], np.int32)
+
+def look_up(column: pd.Series, index: LevelIndex) -> np.ndarray:
+    """Return the number that `index` has for each row."""
+    if len(column) < _FEW_ROWS and column.dtype != object:
+        return np.array([index.find(value) for value in column.tolist()], np.int32)
+    positions, values = distinct_values(column)
+    return np.array([index.find(value) for value in values], np.int32)[positions]

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from category_encoders import CountEncoder
+from sklearn import config_context
 
 from sktorch_tab._graph import Graph
 from sktorch_tab._inputs.blocks import Block, NumberBlock
@@ -86,8 +87,10 @@ def _log_counts(
     places: np.ndarray, n_known: int, distinct: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the value of each group for new rows, and that of each training row."""
-    encoder = CountEncoder(cols=[0], handle_unknown=0).fit(pd.DataFrame(places[distinct]))
-    counts = encoder.transform(pd.DataFrame(np.arange(n_known)))[0].to_numpy(copy=True)
+    # The encoder and those inside it would follow a global setting such as "polars".
+    with config_context(transform_output="default"):
+        encoder = CountEncoder(cols=[0], handle_unknown=0).fit(pd.DataFrame(places[distinct]))
+        counts = encoder.transform(pd.DataFrame(np.arange(n_known)))[0].to_numpy(copy=True)
     counts[0] = 0
     # A training row is in its own count, so a new row is added to its level's.
     return np.log1p(counts), np.log(np.maximum(counts, 1))[places]

@@ -12,10 +12,12 @@ from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.column import Column, Lesson, column_at, recognise
 from sktorch_tab._inputs.tables.encoder import TableEncoder, only_level
 from sktorch_tab._inputs.tables.entities import Entities, find_entities
+from sktorch_tab._inputs.tables.feed import learn_feeds
 from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_pairs
 from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._inputs.tables.quantity import Quantity
+from sktorch_tab._inputs.tables.ranks import RankColumn
 from sktorch_tab._inputs.tables.sparse import SparseColumns
 from sktorch_tab._inputs.tables.statistics import Statistics
 from sktorch_tab._inputs.tables.target_means import Supervision
@@ -45,8 +47,9 @@ class TableSurvey:
             positions = sorted({*dense.tolist(), *declared})
             self.readings.append(thin)
         for position in positions:
-            profile = Profile(position, column_at(table, position))
-            self.readings += declared.get(position, recognise)(profile)
+            column = column_at(table, position)
+            readings = declared.get(position, recognise)(Profile(position, column))
+            self.readings += [*readings, *RankColumn.beside(readings, column)]
         self.values = [reading.survey(reading.take(table)) for reading in self.readings]
         identities = (r.identity(v) for r, v in zip(self.readings, self.values, strict=True))
         self.copies = find_copies([values for values in identities if values is not None], targets)
@@ -93,7 +96,10 @@ class TableSurvey:
             position: only_level(column_at(self.table, position)) for position in sorted(unused)
         }
         constants = {position: level for position, level in levels.items() if level is not None}
-        encoder = TableEncoder(readings, statistics, constants, lesson.encoding == "ramps", dtype)
+        used = {place: readings[place] for place in read}
+        feeds = learn_feeds(used, self.table, read, times=self.values_of(TimeColumn))
+        has_ramps = lesson.encoding == "ramps"
+        encoder = TableEncoder(readings, statistics, constants, has_ramps, dtype, feeds)
         return encoder, encoder.assemble(read, numbers, self.table.shape[0], order="C")
 
     def _keys(

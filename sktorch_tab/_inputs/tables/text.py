@@ -1,8 +1,7 @@
 """Columns of free text."""
 
-import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,19 +9,17 @@ import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
-from sktorch_tab._frames.levels import distinct_values, level_key
+from sktorch_tab._frames.levels import distinct_values, level_key, undecoded_key
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block, TokenBlock
 from sktorch_tab._inputs.tables.column import Column, Lesson
 from sktorch_tab._inputs.tables.levels import LevelColumn
 from sktorch_tab._inputs.tables.profiles import FEW, Profile
+from sktorch_tab._inputs.tables.words import all_words, count_words, each_word, tags_in
 
 MAX_WORDS = 8192
-# Chinese and Japanese put no spaces between words, so each character counts as one.
-_UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
-# How text is cut into words, by the name that a model stores. No entry may ever change.
-_SPLITTERS = {"letters": rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"}
+# The mean number of words that makes text of values that vary, and of those that are few.
+MIN_WORDS, MIN_WORDS_IF_FEW = 1.8, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,18 +35,25 @@ class TextColumn(Column):
     def recognise(cls, profile: Profile) -> list[Column]:
         if not profile.sample:
             return []
-        n_words = np.mean([len(_WORD.findall(text)) for text in profile.sample])
+        tags = [tags_in(text) for text in profile.sample]
         is_varied = len(profile.written) > min(profile.written.sum() / 2, 10 * FEW)
-        return cls.declared(profile) if n_words >= (1.8 if is_varied else 4) else []
+        # Tags show in making many values of few parts, which a town and its county do not.
+        are_combined = len(tags) > max(FEW, 2 * len(set().union(*tags)))
+        if is_varied or are_combined:
+            is_text = np.mean([sum(map(count_words, own)) for own in tags]) >= MIN_WORDS
+        else:
+            is_text = np.mean([count_words(text) for text in profile.sample]) >= MIN_WORDS_IF_FEW
+        return cls.declared(profile) if is_text else []
 
     @classmethod
     def declared(cls, profile: Profile) -> list[Column]:
         """Return the readings of a column of text, whose values are levels too if they repeat."""
-        return [cls(**profile.where), LevelColumn(**profile.where)]
+        return [cls(**profile.where, splitter="scripts"), LevelColumn(**profile.where)]
 
     def survey(self, column: pd.Series) -> tuple[np.ndarray, list[str]]:
         positions, values = distinct_values(column)
-        return positions % len(values), [level_key(value) for value in values]
+        key = undecoded_key if self.splitter == "letters" else level_key
+        return positions % len(values), [key(value) for value in values]
 
     def identity(self, surveyed: tuple[np.ndarray, list[str]]) -> np.ndarray:
         """Texts that repeat are told apart as levels."""
@@ -60,7 +64,7 @@ class TextColumn(Column):
     def learn(self, surveyed: tuple[np.ndarray, list[str]], lesson: Lesson) -> tuple[Self, Any]:
         positions, texts = surveyed
         # The extra word keeps the vectoriser from raising on a column with none.
-        vectorizer = CountVectorizer(token_pattern=_SPLITTERS[self.splitter], binary=True)
+        vectorizer = self._counter(binary=True)
         present = vectorizer.fit_transform([*texts, "_"])
         n_rows = present.T @ np.bincount(positions[lesson.distinct], minlength=len(texts) + 1)
         kept = np.argsort(-n_rows, kind="stable")[:MAX_WORDS]
@@ -81,6 +85,19 @@ class TextColumn(Column):
         counts.data = 1 + np.log(counts.data)
         return [normalize(counts, copy=False)[positions]]
 
+    def lost(self, values: tuple[np.ndarray, list[str]]) -> np.ndarray:
+        positions, texts = values
+        lacks = self._known.isdisjoint
+        return np.array([lacks(each_word(self.splitter, text.lower())) for text in texts])[
+            positions
+        ]
+
+    def count_foreign(self, unknown: pd.Series) -> int:
+        """Where the words were numbers, as in "customer 17", new numbers are to be expected."""
+        if 2 * sum(map(_has_digit, self.words)) <= len(self.words):
+            return len(unknown)
+        return sum(not _has_digit(level_key(value)) for value in unknown.tolist())
+
     def onnx_read(self, graph: Graph, source: Source) -> str:
         return source.name
 
@@ -92,5 +109,16 @@ class TextColumn(Column):
 
     @cached_property
     def _vectorizer(self) -> CountVectorizer:
-        pattern = _SPLITTERS[self.splitter]
-        return CountVectorizer(token_pattern=pattern, vocabulary=self.words, dtype=np.float32)
+        return self._counter(vocabulary=self.words, dtype=np.float32)
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set(self.words)
+
+    def _counter(self, **settings: Any) -> CountVectorizer:
+        split = partial(all_words, self.splitter)
+        return CountVectorizer(tokenizer=split, token_pattern=None, **settings)
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
