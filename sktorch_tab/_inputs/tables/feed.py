@@ -95,6 +95,8 @@ def learn_feeds(
     readings: Mapping[int, Column], table: Any, read: Mapping[int, Any], times: Collection[int]
 ) -> dict[int, UsualFeed]:
     """Return what is usual for the first of each raw column's readings, by its place."""
+    if table.shape[0] < MIN_ROWS:  # So few rows do not show what is usual.
+        return {}
     firsts = {reading.position: place for place, reading in reversed(list(readings.items()))}
     found = {
         i: UsualFeed.of(readings[i], readings[i].take(table), read[i], moves_on=i in times)

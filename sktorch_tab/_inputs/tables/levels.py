@@ -21,7 +21,7 @@ MAX_EMBEDDED = 60
 ROWS_PER_VECTOR = 1000
 # Every step updates every vector, so only this many of the most frequent levels ever have one.
 MAX_VECTORS = 10_000
-# Where more of a later chunk than this is unseen levels, a warning says so.
+# Where more of a later chunk than this is unseen levels, beyond the usual, a warning says so.
 MAX_UNLEARNT = 0.5
 # Below this many rows, looking up each value beats finding the distinct ones first.
 _FEW_ROWS = 16
@@ -41,6 +41,7 @@ class LevelColumn(Column):
     levels: list[str] = field(default_factory=list)
     shares: list[float] = field(default_factory=list)
     exact: list[str] | None = None  # The levels that take no other forms. None stands for all.
+    single_share: float = 0.0  # Of the rows, whose level occurred once. So many will be unseen.
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
@@ -72,7 +73,9 @@ class LevelColumn(Column):
         indices[kept] = np.arange(1, len(kept) + 1)
         known, shares = levels[kept].tolist(), (coded / coded.sum()).tolist()
         exact = exact_levels(known, levels[indices == 0])
-        return replace(self, levels=known, shares=shares, exact=exact), indices[found]
+        singles = float((n_seen - n_repeated) / n_rows)
+        learnt = replace(self, levels=known, shares=shares, exact=exact, single_share=singles)
+        return learnt, indices[found]
 
     @property
     def is_used(self) -> bool:
@@ -95,9 +98,8 @@ class LevelColumn(Column):
         return [Key(reading, len(self.levels) + 1)]
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
-        is_lost = (
-            self.shares and len(column) >= FEW and np.mean(self.read(column) == 0) > MAX_UNLEARNT
-        )
+        limit = MAX_UNLEARNT + self.single_share
+        is_lost = self.shares and len(column) >= FEW and np.mean(self.read(column) == 0) > limit
         return self, "had other levels" if is_lost else None
 
     def lost(self, values: np.ndarray) -> np.ndarray:

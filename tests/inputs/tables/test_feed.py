@@ -108,3 +108,8 @@ def test_partial_fit_widens_what_is_usual():
     assert not said(model.partial_fit, taller, Y)
     assert not said(model.predict, taller)
     assert len(said(model.predict, X.assign(height=1e6))) == 1
+
+
+def test_a_few_training_rows_do_not_show_what_is_usual():
+    model = regressor(max_epochs=1).fit(X[:5], Y[:5])
+    assert not said(model.predict, X.assign(height=np.nan))
