@@ -20,7 +20,7 @@ def make_tabular_pipeline(
 ) -> Pipeline:
     """Put `model` behind this package's transformers, in an ordinary `Pipeline`.
 
-    The steps are `frame`, which hands on any frame as pandas, `preprocess`, a
+    The steps are `frame`, which hands on any frame or records as pandas, `preprocess`, a
     `ColumnTransformer`, and `model`. Columns are matched by name. A transformed column gets
     its branch's name as a prefix, as in `log10__L`. The others keep their names and dtypes.
 

@@ -52,7 +52,8 @@ def test_clone_and_pickle(pipeline):
 
 
 @pytest.mark.parametrize(
-    "convert", [pl.from_pandas, pa.Table.from_pandas, lambda f: f.iloc[:, ::-1]]
+    "convert",
+    [pl.from_pandas, pa.Table.from_pandas, pa.RecordBatch.from_pandas, lambda f: f.iloc[:, ::-1]],
 )
 def test_any_frame_in_any_column_order(pipeline, convert):
     dated = X.assign(seen=pd.date_range("2020", periods=len(X), tz="Asia/Tokyo"))
@@ -77,6 +78,8 @@ def test_duplicated_index_matches_by_position(pipeline):
 def test_arrays_and_repeated_columns_are_refused(pipeline):
     with pytest.raises(TypeError, match="matches columns by name"):
         pipeline.fit(X.to_numpy(), y)
+    with pytest.raises(TypeError, match="collect"):
+        pipeline.fit(pl.from_pandas(X).lazy(), y)
     with pytest.raises(ValueError, match=r"Repeated: \['L'\]"):
         make_tabular_pipeline(classifier(), lump=["L"], log10=["L"])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -84,10 +85,16 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEs
 
     def transform(self, X: Any) -> np.ndarray:
         """Return each row's representation, of shape (n_samples, n_members * last layer)."""
-        inputs = self._encoder.encode(self._read(X, reset=False))
-        return by_chunks(
+        encoder, table = self._encoder, self._read(X, reset=False)
+        inputs = encoder.encode(table)
+        vectors = by_chunks(
             lambda module, batch: module.represent(**batch), self.net_.module_, inputs, self.device_
         )
+        own = getattr(self, "_sklearn_output_config", {})
+        output = own.get("transform", get_config()["transform_output"])
+        # scikit-learn would give the output the index of a series, which in a row is the columns.
+        is_framed = isinstance(X, pd.Series) and output == "pandas"
+        return pd.DataFrame(vectors, table.index) if is_framed else vectors
 
     @property
     def resolved_params_(self) -> dict[str, Any]:

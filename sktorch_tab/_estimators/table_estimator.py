@@ -10,20 +10,21 @@ from sklearn.utils.validation import validate_data
 
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.table_input import TableInput, TableParameters
-from sktorch_tab._frames.containers import read_frame
+from sktorch_tab._frames.containers import match_records, read_frame
+from sktorch_tab._frames.records import is_records
 from sktorch_tab._inputs.tables.encoder import TableEncoder
 from sktorch_tab._inspection.columns import column_kinds, level_vectors
 
 
 class TableEstimator(TableParameters, NeuralEstimator):
-    """A frame, an array or a sparse matrix in."""
+    """A frame, records, an array or a sparse matrix in."""
 
     @property
     def column_kinds_(self) -> pd.DataFrame:
         """For each column, the `kind` that it was read as and the `encoding` that it got."""
-        return column_kinds(
-            self._encoder, getattr(self, "feature_names_in_", range(self.n_features_in_))
-        )
+        labels = pd.Index(self._labels)
+        kinds = column_kinds(self._encoder, range(len(labels)))
+        return kinds.set_axis(labels if labels.nlevels > 1 else labels.rename("column"))
 
     @property
     def level_vectors_(self) -> dict[Any, pd.DataFrame]:
@@ -41,10 +42,20 @@ class TableEstimator(TableParameters, NeuralEstimator):
     def _encoder(self) -> TableEncoder:
         return cast(TableEncoder, self._fitted.encoder)
 
+    @property
+    def _labels(self) -> list[Any]:
+        """The columns' labels in fit. scikit-learn keeps them only where they are text."""
+        if hasattr(self, "feature_names_in_"):
+            return self.feature_names_in_.tolist()
+        names = {reading.position: reading.name for reading in self._encoder.readings}
+        return [names.get(position, position) for position in range(self.n_features_in_)]
+
     def _input(self) -> TableInput:
         return TableInput(self)
 
     def _read(self, X: Any, *, reset: bool) -> Any:
+        if not reset and is_records(X) and self.__sklearn_is_fitted__():
+            return match_records(self, X, self._labels)
         if not sparse.issparse(X):
             frame = read_frame(self, X, reset=reset)
             if not reset and frame is X and not hasattr(self, "feature_names_in_"):

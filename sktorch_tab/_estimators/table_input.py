@@ -3,13 +3,13 @@
 import math
 import warnings
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
+from sktorch_tab._estimators.chosen_columns import chosen_positions
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto, layer_sizes
@@ -73,8 +73,8 @@ class TableInput(Input):
         return self.params.cv
 
     def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
-        levels = _positions(self.params.categorical_features, rows.X, "categorical_features")
-        texts = _positions(self.params.text_features, rows.X, "text_features")
+        levels = chosen_positions(self.params.categorical_features, rows.X, "categorical_features")
+        texts = chosen_positions(self.params.text_features, rows.X, "text_features")
         if both := sorted(set(levels) & set(texts)):
             names = [column_at(rows.X, position).name for position in both]
             raise ValueError(f"{names} are in both categorical_features and text_features.")
@@ -190,28 +190,6 @@ class TableInput(Input):
             if is_linear or self.params.numeric_encoding == "none"
             else "bfloat16",
         )
-
-
-def _positions(chosen: Any, table: Any, parameter: str) -> list[int]:
-    """Return the positions of columns that were chosen by name, by position or by a mask."""
-    n_columns = table.shape[1]
-    items: list[Any] = [] if chosen is None else [chosen] if np.isscalar(chosen) else list(chosen)
-    if items and all(isinstance(item, bool | np.bool_) for item in items):
-        if len(items) != n_columns:
-            raise ValueError(
-                f"The mask {parameter} has {len(items)} values for {n_columns} columns."
-            )
-        return np.flatnonzero(items).tolist()
-    names = table.columns if isinstance(table, pd.DataFrame) else []
-    positions = []
-    for item in items:
-        if isinstance(item, Integral) and -n_columns <= int(item) < n_columns:
-            positions.append(int(item) % n_columns)
-        elif item in names:
-            positions.append(list(names).index(item))
-        else:
-            raise ValueError(f"{parameter} names {item!r}, which is not a column of X.")
-    return positions
 
 
 def _warn_if_unsorted(survey: TableSurvey) -> None:

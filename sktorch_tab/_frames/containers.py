@@ -1,28 +1,51 @@
 """Any two-dimensional input as a pandas frame."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
+from sktorch_tab._frames.native_frames import from_native, is_native
+from sktorch_tab._frames.records import from_records, is_records
+
 
 def as_pandas(X: Any) -> pd.DataFrame:
-    """Return a frame of any library, an array or a list of rows as a pandas frame."""
+    """Return a frame of any library, records, an array or a list of rows as a pandas frame."""
     if isinstance(X, pd.DataFrame):
         frame = X
+    elif is_records(X):
+        frame = from_records(X, None)
     elif np.ma.isMaskedArray(X):
         frame = pd.DataFrame(X)
-    elif is_frame(X):
-        frame = nw.from_native(X, eager_only=True).to_pandas()
+    elif is_native(X):
+        frame = from_native(X)
     else:
+        frame = _from_array(X)
+    return _checked(frame)
+
+
+def _from_array(X: Any) -> pd.DataFrame:
+    if not sparse.issparse(X):
         # Without `object`, NumPy would turn the numbers in rows of mixed types into text.
-        rows = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
-        array = check_array(rows, dtype=None, ensure_all_finite=False, input_name="X")
-        frame = pd.DataFrame(array, dtype=object if array.dtype == object else None, copy=False)
+        X = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
+        # scikit-learn's errors for these two print the values, and errors end up in logs.
+        if X.ndim < 2:
+            raise ValueError(
+                f"Expected a 2D array, a frame or records, but X has shape {X.shape}. Reshape "
+                "your data into rows of equal length: [row] for a single one."
+            )
+        if X.dtype.kind == "c":
+            raise ValueError("Complex data not supported in X.")
+    array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return pd.DataFrame(array, dtype=object if array.dtype == object else None, copy=False)
+
+
+def _checked(frame: pd.DataFrame) -> pd.DataFrame:
     if 0 in frame.shape:
         raise ValueError(f"X has shape {frame.shape}; it needs at least one row and one column.")
     if not frame.columns.is_unique:
@@ -31,8 +54,22 @@ def as_pandas(X: Any) -> pd.DataFrame:
     return frame
 
 
+def match_records(estimator: Any, X: Any, labels: Sequence[Any] | None = None) -> pd.DataFrame:
+    """Return records with the columns of fit. `labels` gives those that were not named by text."""
+    if hasattr(estimator, "feature_names_in_"):
+        labels = estimator.feature_names_in_.tolist()
+    if labels is None:
+        raise ValueError(
+            f"Records are matched by name, but the columns that {type(estimator).__name__} got in "
+            "fit had no text names. Pass a frame or an array, as in fit."
+        )
+    return _checked(from_records(X, labels))
+
+
 def read_frame(estimator: BaseEstimator, X: Any, *, reset: bool) -> pd.DataFrame:
     """Return `X` as a pandas frame, after recording or checking its column names."""
+    if not reset and is_records(X):
+        return match_records(estimator, X)
     frame = as_pandas(X)
     validate_data(estimator, frame, reset=reset, skip_check_array=True)
     return frame
@@ -44,9 +81,11 @@ def like_input(transformer: Any, X: Any, columns: list[Any]) -> Any:
         array = np.column_stack([np.asarray(column) for column in columns])
         return pd.DataFrame(array).infer_objects().to_numpy() if array.dtype == object else array
     named = dict(zip(transformer.get_feature_names_out(), columns, strict=True))
+    if isinstance(X, pd.Series):
+        X = match_records(transformer, X)
     return pd.DataFrame(named, X.index if isinstance(X, pd.DataFrame) else None, copy=False)
 
 
 def is_frame(X: Any) -> bool:
-    """Return whether `X` is a frame of any library."""
-    return isinstance(X, pd.DataFrame) or nw.dependencies.is_into_dataframe(X)
+    """Return whether `X` names its columns, as records and the frames of any library do."""
+    return isinstance(X, pd.DataFrame) or is_records(X) or is_native(X)

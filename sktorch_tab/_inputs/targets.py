@@ -3,11 +3,12 @@
 from decimal import Decimal
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_array
+
+from sktorch_tab._frames.native_frames import from_native, is_native
 
 
 def read_target(y: Any, name: str = "y") -> np.ndarray:
@@ -16,8 +17,8 @@ def read_target(y: Any, name: str = "y") -> np.ndarray:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     if sparse.issparse(y):
         y = y.toarray()
-    elif not isinstance(y, pd.DataFrame) and nw.dependencies.is_into_dataframe(y):
-        y = nw.from_native(y, eager_only=True).to_numpy()
+    elif not isinstance(y, pd.DataFrame) and is_native(y):
+        y = from_native(y, name).to_numpy()
     # NumPy would turn a NaN in a list of text into the label "nan".
     gaps = pd.isna(np.array(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y))
     y = np.asarray(y)

@@ -8,8 +8,9 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._frames.containers import as_pandas, like_input, read_frame
+from sktorch_tab._frames.containers import as_pandas, like_input, match_records, read_frame
 from sktorch_tab._frames.numbers import check_finite, read_numbers
+from sktorch_tab._frames.records import is_records
 from sktorch_tab._storage.records import public
 
 _BLOCK = 2**16
@@ -61,7 +62,7 @@ class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def inverse_transform(self, X: Any) -> Any:
         """Return the values whose logarithms are `X`. Anything under the floor gives zero."""
         check_is_fitted(self, "floor_")
-        frame = as_pandas(X)
+        frame = match_records(self, X) if is_records(X) else as_pandas(X)
         if frame.shape[1] != len(self.floor_):
             raise ValueError(f"X has {frame.shape[1]} columns; expected {len(self.floor_)}.")
         columns = []

@@ -7,7 +7,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._frames.containers import as_pandas, is_frame, read_frame
+from sktorch_tab._frames.containers import as_pandas, is_frame, match_records, read_frame
+from sktorch_tab._frames.records import is_records
 from sktorch_tab._storage.records import public
 
 
@@ -19,7 +20,7 @@ def prefix_transformed(branch: str, column: str) -> str:
 
 @public
 class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Hand on a frame of any library as pandas.
+    """Hand on records, or a frame of any library, as pandas.
 
     A `ColumnTransformer` refuses pyarrow tables, and turns polars times into floats.
     """
@@ -32,7 +33,7 @@ class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
     def transform(self, X: Any) -> pd.DataFrame:
         """Return `X` as a pandas frame."""
         check_is_fitted(self)
-        return self._convert(X)
+        return match_records(self, X) if is_records(X) else self._convert(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the column names seen in `fit`."""
@@ -48,6 +49,6 @@ class PandasFrame(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         if not is_frame(X):
             raise TypeError(
                 "This pipeline matches columns by name, so X must be a pandas, polars or "
-                f"pyarrow frame. Got {type(X).__name__}."
+                f"pyarrow frame, or records. Got {type(X).__name__}."
             )
         return as_pandas(X)

@@ -23,6 +23,7 @@ CONTAINERS = {
     "decimal": lambda frame: frame.assign(size=[Decimal(str(v)) for v in frame["size"]]),
     "polars": pl.from_pandas,
     "pyarrow": pa.Table.from_pandas,
+    "record batch": pa.RecordBatch.from_pandas,
     "array": lambda frame: frame.to_numpy(),
     "rows": lambda frame: frame.to_numpy().tolist(),
     "shuffled index": lambda frame: frame.set_axis(frame.index[::-1] // 2),
@@ -143,3 +144,39 @@ def test_categories_that_hardly_repeat_are_read_by_their_values():
     assert_array_equal(
         regressor().fit(categories, y).predict(categories), regressor().fit(frame, y).predict(frame)
     )
+
+
+def test_a_record_batch_keeps_its_names():
+    model = regressor().fit(pa.RecordBatch.from_pandas(X), y)
+    assert model.feature_names_in_.tolist() == list(X)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(pa.RecordBatch.from_pandas(X.iloc[:, ::-1]))
+
+
+@pytest.mark.parametrize(
+    ("first", "dtype"), [(2**53, pa.int64()), (-(2**63), pa.int64()), (2**64 - 8, pa.uint64())]
+)
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda table: table,
+        lambda table: table.to_batches()[0],
+        lambda table: {"id": table["id"]},
+        pl.from_arrow,
+        pa.Table.to_pylist,
+        pa.Table.to_pydict,
+    ],
+)
+def test_long_identifiers_beside_a_null_stay_apart(convert, first, dtype):
+    ids = [None, *range(first, first + 5)] * 20
+    given, texts = convert(pa.table({"id": pa.array(ids, dtype)})), [i and str(i) for i in ids]
+    model = regressor(categorical_features=["id"]).fit(given, np.arange(120) % 6)
+    assert len(np.unique(model.predict(given).round(6))) == 6
+    assert_array_equal(model.predict(given), model.predict(pd.DataFrame({"id": texts})))
+
+
+def test_a_lazy_frame_is_told_to_collect():
+    with pytest.raises(TypeError, match=r"X\.collect\(\)"):
+        regressor().fit(pl.from_pandas(X).lazy(), y)
+    with pytest.raises(TypeError, match=r"y\.collect\(\)"):
+        regressor().fit(X, pl.LazyFrame({"y": y}))
