@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sktorch_tab._estimators.sequence import SequenceClassifier
     from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
     from sktorch_tab._export.files import load, save
-    from sktorch_tab._export.onnx_model import to_onnx
+    from sktorch_tab._export.onnx_file import to_onnx
 
 # These need torch, which takes seconds to import, so each loads when it is first used.
 _LAZY = {
@@ -24,7 +24,7 @@ _LAZY = {
     "TabularRegressor": "_estimators.tabular",
     "load": "_export.files",
     "save": "_export.files",
-    "to_onnx": "_export.onnx_model",
+    "to_onnx": "_export.onnx_file",
 }
 
 __all__ = [

@@ -9,11 +9,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import torch
+from sklearn import config_context
 from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators import state
 from sktorch_tab._estimators.fitting import Fit, Task
+from sktorch_tab._estimators.foreign_keywords import explains_eval_set
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, check_parameters, is_auto
@@ -29,6 +31,7 @@ class NeuralEstimator(Parameters):
         ["groups", "X_val", "y_val", "sample_weight_val"], True
     )
 
+    @explains_eval_set
     def fit(
         self,
         X: Any,
@@ -152,8 +155,12 @@ class NeuralEstimator(Parameters):
         if self.scoring is not None:
             get_scorer(self.scoring)
         try:
-            # The caller's no_grad or inference_mode is not meant for the training.
-            with torch.inference_mode(False), torch.enable_grad():
+            # The caller's no_grad, inference_mode or polars output is not meant for the training.
+            with (
+                torch.inference_mode(False),
+                torch.enable_grad(),
+                config_context(transform_output="default"),
+            ):
                 yield Fit(self._input(), self._task(), self._scorer)
         finally:
             if not self.__sklearn_is_fitted__():

@@ -67,6 +67,11 @@ class GraphBuilder:
         chunks = [outer("SplitToSequence", value.name, n_rows) for value in self.inputs]
         results = outer("SequenceMap", *chunks, n_outputs=len(self.outputs), body=body)
         for value, parts in zip(self.outputs, np.atleast_1d(results), strict=True):
+            # No rows make no chunks, and joining needs at least one part.
+            tensor = value.type.tensor_type
+            shape = [0, *(axis.dim_value for axis in tensor.shape.dim[1:])]
+            nothing = np.empty(shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+            parts = outer("SequenceInsert", parts, nothing)
             outer.nodes.append(
                 helper.make_node("ConcatFromSequence", [parts], [value.name], axis=0)
             )

@@ -1,8 +1,7 @@
-"""`to_onnx`: a fitted model as one graph, from raw input to prediction."""
+"""A fitted model as one ONNX graph, from raw input to prediction."""
 
 import json
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._estimators.table_estimator import TableEstimator
-from sktorch_tab._export.atomic import write_atomically
 from sktorch_tab._export.graph import ML_DOMAIN, ML_OPSET, GraphBuilder
 from sktorch_tab._export.onnx_modules import USUAL_STEPS, exported
 from sktorch_tab._export.onnx_sources import cannot_express, flat_steps, raw_sources
@@ -30,25 +28,8 @@ CONTRACT = {
 }
 
 
-def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model as an ONNX graph that onnxruntime alone can serve.
-
-    A table's graph takes each raw column by name, and the others take `X`. The metadata keys
-    `inputs` and `input_contract` give the form of each. A classifier's outputs are `label` and
-    `probabilities`, and a regressor's is `prediction`. It needs the extra `onnx`.
-
-    Parameters
-    ----------
-    model : estimator
-        A classifier or the regressor of this package, a pipeline from `make_tabular_pipeline`,
-        or a search over either.
-    path : str or path-like
-
-    Raises
-    ------
-    ValueError
-        If a step or a column, such as free text, cannot be expressed exactly.
-    """
+def onnx_model(model: Any) -> onnx.ModelProto:
+    """Return the checked graph of a model, or raise if it has no exact one."""
     check_is_fitted(model)
     *steps, estimator = flat_steps(getattr(model, "best_estimator_", model))
     if not isinstance(estimator, Classifier | Regressor) or _overrides_answers(estimator):
@@ -76,7 +57,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     )
     helper.set_model_props(result, {key: json.dumps(v, default=str) for key, v in metadata.items()})
     onnx.checker.check_model(result)
-    write_atomically(path, result.SerializeToString())
+    return result
 
 
 def _overrides_answers(estimator: Any) -> bool:

@@ -19,6 +19,8 @@ MAX_PIXELS = 1024 * 1024
 MAX_GUESSED_CHANNELS = 4
 # Pixels this many times brighter or dimmer than any image in training are on another scale.
 SCALE_FACTOR = 8
+# Pixels above this are more than 8-bit ones that noise or sharpening has lifted.
+BEYOND_BYTES = 2 * 255
 _SAMPLE_VALUES = 2**22
 # An image's peak overlooks its brightest pixel, and one more for each so many, as possibly hot.
 _PIXELS_PER_HOT = 1024
@@ -33,10 +35,11 @@ def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.
         if len(shapes := sorted({image.shape for image in X})) > 1:
             raise ValueError(f"The images in X differ in shape: {shapes[:3]}. Resize them to one.")
         X = np.array(X)
-    images = check_array(X, allow_nd=True, input_name="X")
+    images = check_array(X, ensure_2d=False, allow_nd=True, input_name="X")
     if images.dtype.kind in "biu" and images.dtype != np.uint8:
         fits = images.min() >= 0 and images.max() <= 255
-        images = images.astype(np.uint8 if fits else np.float32)
+        # Not uint8, which would make a dark 16-bit image pass for an 8-bit one.
+        images = images.astype(np.int16 if fits else np.float32)
     if image_shape is not None:
         if images.shape[1:] not in [(math.prod(image_shape),), tuple(image_shape)]:
             raise ValueError(
@@ -103,6 +106,14 @@ class ImageEncoder(Encoder):
         """How many spreads the brightest pixels lie from the centre, at most."""
         return float(np.max(np.abs(self.brightest - np.abs(self.center)) / self.spread))
 
+    @property
+    def _exceeds_bytes(self) -> bool:
+        """Whether the usual pixels, and not only some sentinels, needed more than 8 bits."""
+        center, spread = np.abs(self.center), np.array(self.spread)
+        # Pixels from 0 to a top have a mean square of at most the top times their mean.
+        is_wide = (center**2 + spread**2).sum() > BEYOND_BYTES * center.sum()
+        return self.brightest > BEYOND_BYTES and bool(is_wide)
+
     def widened(self, images: np.ndarray) -> Self:
         self.encode(images)  # Pixels on quite another scale are still a mistake.
         return self._covering(images)
@@ -122,6 +133,11 @@ class ImageEncoder(Encoder):
             raise ValueError(
                 f"X has images of (channels, height, width) {images.shape[1:]}, but those in fit "
                 f"were {self.shape}."
+            )
+        if images.dtype == np.uint8 and self._exceeds_bytes:
+            raise ValueError(
+                f"X is uint8, but the pixels in fit reached {self.brightest:g}. Put them on the "
+                "same scale and type, for example as X.astype('uint16') * 257 for 16 bits."
             )
         peak = float(_peaks(images).max())
         too_dim = peak * SCALE_FACTOR < self.dimmest or (
@@ -152,8 +168,8 @@ def _peaks(images: np.ndarray) -> np.ndarray:
 
 
 def _were_bytes(images: np.ndarray, peak: float) -> bool:
-    """Return whether `images` are uint8, which may be dark, or would be but for hot pixels."""
-    if images.dtype == np.uint8:
+    """Return whether `images` fit in bytes, and so may be dark, or would but for hot pixels."""
+    if images.dtype.kind in "iu":
         return True
     has_hot = images.min() < 0 or images.max() > 255
     return bool(has_hot and peak <= 255 and not (images % 1).any())

@@ -173,3 +173,25 @@ def test_defaults_on_digits():
     pixels, digits = load_digits(return_X_y=True)
     model = ImageClassifier(image_shape=(8, 8), random_state=0).fit(pixels[::2], digits[::2])
     assert model.score(pixels[1::2], digits[1::2]) > 0.98
+
+
+@pytest.mark.parametrize("factor", [4, 16, 257])
+def test_bytes_for_a_model_of_more_bits(factor):
+    deep = X.astype(np.uint16) * factor
+    deep[0] = X[0] // 4  # A dark image in training is no excuse.
+    model = image_classifier().fit(deep, y)
+    for refused in (model.predict, lambda images: model.partial_fit(images, y)):
+        with pytest.raises(ValueError, match=r"X is uint8.*same scale"):
+            refused(X)
+    assert model.predict_proba(deep[:1] // 8).shape == (1, 2)
+
+
+def test_bytes_for_a_model_of_small_values_in_a_wide_type(model):
+    wide = image_classifier(max_epochs=20).fit(X.astype(np.uint16), y)
+    assert_allclose(wide.predict_proba(X), model.predict_proba(X), atol=1e-5)
+
+
+def test_a_flat_image_is_not_printed(model):
+    with pytest.raises(ValueError, match="set image_shape") as caught:
+        model.predict(np.full(360, 123))
+    assert "123" not in str(caught.value)

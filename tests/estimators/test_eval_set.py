@@ -1,0 +1,18 @@
+import inspect
+
+import pytest
+from helpers import every_estimator, two_classes
+
+
+@every_estimator
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_eval_set_points_to_validation_rows(make, method):
+    X, y = two_classes(make)
+    train = getattr(make(), method)
+    with pytest.raises(TypeError, match="X_val=X_val, y_val=y_val"):
+        train(X, y, eval_set=[(X, y)])
+    with pytest.raises(TypeError, match="unexpected keyword argument 'epochs'"):
+        train(X, y, epochs=3)
+    parameters = inspect.signature(train).parameters
+    assert "sample_weight" in parameters
+    assert all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values())
