@@ -16,10 +16,12 @@ $(VENV)/ready: pyproject.toml
 	touch $@
 
 # Each lower bound in pyproject.toml becomes a pin, but for those of torch and the build tool.
+# Later pyparsing and pytest warn about the oldest matplotlib and scikit-learn, which fails tests.
 $(OLDEST)/ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	grep -oE '"[^">]+>=[0-9.]+' $< | sed -E '/"(torch|setuptools)>/d; s/"|\[.*\]//g; s/>=/==/' \
 		> $(OLDEST)/pins.txt
+	printf '%s\n' 'pyparsing<3.3' 'pytest<9.1' >> $(OLDEST)/pins.txt
 	$(OLDEST)/bin/pip install --quiet $(TORCH)
 	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable ".[dev]"
 	touch $@

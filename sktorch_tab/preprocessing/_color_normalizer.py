@@ -77,7 +77,8 @@ class ColorNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         positions, values = distinct_values(column)
         spelt = [self._spell(value) for value in values[:-1]]
         is_text = all(isinstance(value, str | None) for value in spelt)
-        return pd.array(spelt, dtype="str" if is_text else object).take(positions, allow_fill=True)
+        colors = pd.Series(spelt, dtype="str" if is_text else object)
+        return colors.array.take(positions, allow_fill=True)
 
     def _spell(self, value: Any) -> Any:
         if not isinstance(value, str):

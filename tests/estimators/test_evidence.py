@@ -29,7 +29,8 @@ def test_weighted_totals_hold(loss, cv):
 def test_cheap_and_dear_rows_are_priced_right(loss):
     (X, y, _), (X_new, _, means) = skewed(12_000), skewed(20_000, 1)
     predicted = TabularRegressor(loss=loss, random_state=0).fit(X, y).predict(X_new)
-    fifths = pd.DataFrame({"p": predicted, "true": means}).groupby(pd.qcut(predicted, 5)).sum()
+    fifth = pd.qcut(predicted, 5, labels=False)
+    fifths = pd.DataFrame({"p": predicted, "true": means}).groupby(fifth).sum()
     assert (fifths["p"] / fifths["true"]).between(0.88, 1.12).all()
 
 
