@@ -41,7 +41,7 @@ class Angle(Column):
         return [np.sin(values), np.cos(values)]
 
     def onnx_encode(self, graph, values):
-        return [graph("Sin", values), graph("Cos", values)]
+        return [graph("Sin", values), graph("Sin", graph("Add", values, np.pi / 2))]
 
 
 @pytest.fixture(autouse=True)

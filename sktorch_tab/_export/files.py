@@ -1,6 +1,7 @@
 """`save` and `load`: a skops file that holds no pickle and runs no code."""
 
 import os
+from collections import UserList
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import cache
@@ -125,6 +126,8 @@ def _packed(model: Any) -> Any:
             return _packed(part.best_estimator_)
         if hasattr(part, "cv_results_") and hasattr(part, "best_params_"):
             raise ValueError("A search with refit=False has no best estimator.")
+        if isinstance(part, UserList) and type(part).__module__.startswith("sklearn."):
+            return list(part.data)  # A list that only adds a warning, and that later releases lack.
         if part is prefix_transformed:
             function = StoredEstimator(
                 kind=part.__name__, parameters={}, fitted={}, output=None, model=None
