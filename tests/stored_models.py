@@ -42,6 +42,15 @@ WRITTEN = pd.DataFrame(
         "same": 1.0,
     }
 )
+TYPED = pd.DataFrame(
+    {
+        "mass": [f"{i % 9 + 1} kg" if i % 2 else f"{i + 100} g" for i in ROW],
+        "code": [str(64_000 + i % 40 * 7) for i in ROW],
+        "clock": [f"{i % 24:02}:{i % 60:02}" for i in ROW],
+        "tags": [f"t{i % 7}|u{i % 31}|v{i % 11}" for i in ROW],
+        "grade": pd.Categorical.from_codes(ROW % 7, list("gfedcba"), ordered=True),
+    }
+)
 SPARSE = sparse.csr_array(np.c_[WAVE, ROW[:, None] % 40 == np.arange(40)])
 # Enough rows for the target means of narrow intervals, of hours and of pairs.
 LONG = np.arange(3000)
@@ -77,6 +86,7 @@ CASES = {
     "time_split": (regressor(**SMALL, cv=TimeSeriesSplit(2)), PLAIN, NUMBER),
     "written": (regressor(**SMALL), WRITTEN, NUMBER + ROW / 100),
     "group_means": (regressor(**SMALL), CROSSED, FARE),
+    "as_typed": (regressor(**SMALL), TYPED, NUMBER + ROW % 7),
     "linear": (
         regressor(n_members=1, hidden_layer_sizes=(), numeric_encoding="standard"),
         np.c_[WAVE, ROW],

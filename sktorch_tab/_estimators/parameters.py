@@ -72,7 +72,11 @@ COUNT = _number("a positive integer", Integral, lambda v: v > 0)
 SHARE = _number("a number between 0 and 1", Real, lambda v: 0 < v < 1)
 SIZES = _list("a tuple of positive integers", COUNT.allows)
 FLAG = Rule("True or False", lambda v: isinstance(v, bool | np.bool_))
-COLUMNS = Rule("a list of names or positions, or a mask", lambda v: np.ndim(v) <= 1)
+COLUMNS = Rule(
+    "a list of names or positions, or a mask",
+    # NumPy would take a list of tuples, which name the columns of a MultiIndex, for a matrix.
+    lambda v: isinstance(v, list | tuple) or np.ndim(v) <= 1,
+)
 ALLOWED: dict[str, list[Any]] = {
     "activation": [*ACTIVATIONS],
     "augment": [FLAG],

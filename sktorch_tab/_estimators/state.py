@@ -25,6 +25,7 @@ FITTED: dict[str, Any] = {
     "n_features_in_": int,
     "feature_names_in_": np.ndarray,
     "synonyms_": dict[str, str],
+    "exact_levels_": list[list[str]],
     "floor_": np.ndarray,
     "levels_": list[list[str]],
 }

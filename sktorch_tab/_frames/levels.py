@@ -46,7 +46,7 @@ def is_whole(text: str) -> bool:
 def distinct_values(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Return each row's position in a list of distinct values. Gaps point to a final `None`."""
     try:
-        positions, values = pd.factorize(column.array)
+        positions, values = column.array.factorize()
     except (TypeError, NotImplementedError) as error:
         raise TypeError(
             f"Column {column.name!r} holds lists, dicts or other containers. Each value in the "

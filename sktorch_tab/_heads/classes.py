@@ -133,8 +133,10 @@ class Classes(Probabilities):
     def weighted(self, class_weight: Any, y: np.ndarray, weights: np.ndarray | None) -> Self:
         if isinstance(class_weight, list):
             raise ValueError("class_weight may be a list only if y is multilabel. Pass a dict.")
-        y, weights = (y.ravel(), weights) if isinstance(class_weight, str) else (self.classes, None)
-        found = compute_class_weight(class_weight, classes=self.classes, y=y, sample_weight=weights)
+        if isinstance(class_weight, str):  # Balanced, with the rows counted by their weights.
+            found = 1 / (len(self.classes) * self.shares(self.encode(y.ravel()), weights))
+        else:
+            found = compute_class_weight(class_weight, classes=self.classes, y=self.classes)
         return replace(self, weights=read_weights(found, len(found), "class_weight"))
 
     def row_weights(self, class_weight: Any, y: np.ndarray) -> np.ndarray:

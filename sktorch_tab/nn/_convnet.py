@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -140,7 +141,9 @@ class ConvNet(MemberModule):
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = ACTIVATIONS[self.activation](norm(conv(x)))
         if self.window != [1, 1]:
-            pool = functional.max_pool2d if self.pooling == "max" else functional.avg_pool2d
+            # Without this, onnxruntime 1.20 counts the cells beyond the edge.
+            mean = partial(functional.avg_pool2d, count_include_pad=False)
+            pool: Any = functional.max_pool2d if self.pooling == "max" else mean
             x = pool(x, self.window, ceil_mode=True)
         x = x.permute(0, 2, 3, 1).flatten(1).T[None]
         return self.dense(x if self.dense.hidden else self.dense.dropout(x))

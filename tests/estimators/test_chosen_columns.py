@@ -25,6 +25,8 @@ def as_levels(labels, chosen):
         ([1, 2, 3], [True, False, False], [1]),
         (["a", "b", "c"], ("a", "c"), ["a", "c"]),
         (PAIRS, ("k", "shop"), [("k", "shop")]),
+        (PAIRS, [("k", "shop"), ("n", "b")], [("n", "b"), ("k", "shop")]),
+        (PAIRS, [("k", "shop"), 1], [("n", "b"), ("k", "shop")]),
         (PAIRS, [1], [("n", "b")]),
     ],
 )

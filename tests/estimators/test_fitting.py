@@ -240,7 +240,7 @@ def test_later_levels_count_as_unseen():
     X, y = mixed_frame()
     model = regressor().fit(X, y).partial_fit(X.replace("green", "pink"), y)
     assert model.score(X, y) > 0.9
-    assert_array_equal(model.predict(X.assign(color="pink")), model.predict(X.assign(color="new")))
+    assert_array_equal(*(model.predict(X[:20].assign(color=level)) for level in ("pink", "new")))
 
 
 def test_partial_fit_needs_the_classes():

@@ -33,6 +33,8 @@ from stored_models import CASES, FIXTURES, FRAME, LABEL, NUMBER, answers
 
 from sktorch_tab import load, save
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*born.*century is a guess")
+
 
 class Unchanged(TransformerMixin, BaseEstimator):
     def fit(self, X, y=None):

@@ -44,7 +44,7 @@ def by_contract(frame, runtime):
     """Return the inputs for a frame, from the file's metadata alone."""
     convert = {
         "number": lambda column: column.to_numpy(float, na_value=np.nan),
-        "text": lambda column: column.astype("str").fillna("").to_numpy(object),
+        "text": lambda column: column.astype("string").fillna("").to_numpy(object),
         "time": lambda column: (
             (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC"))
             .dt.total_seconds()

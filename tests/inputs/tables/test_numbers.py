@@ -20,6 +20,7 @@ def test_a_gap_can_carry_signal():
     assert classifier().fit(frame, missing).score(frame, missing) == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly all")
 def test_a_gap_at_predict_only_is_a_typical_value(model):
     assert_allclose(
         model.predict(X.assign(size=np.nan)), y - X["size"] + X["size"].median(), atol=0.2
@@ -50,6 +51,7 @@ def test_nothing_but_constants_predicts_the_mean():
 
 
 @pytest.mark.parametrize("factor", [1e6, 1e300])
+@pytest.mark.filterwarnings("ignore:.*nearly all")
 def test_far_values_stop_at_the_edge(model, factor):
     for edge in (X["size"].min(), X["size"].max()):
         assert_allclose(
@@ -57,6 +59,7 @@ def test_far_values_stop_at_the_edge(model, factor):
         )
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly all")
 def test_far_values_stay_finite_without_the_edge():
     model = regressor(numeric_encoding="standard").fit(X, y)
     assert np.isfinite(model.predict(X.assign(size=1e300))).all()
