@@ -19,6 +19,7 @@ from sktorch_tab._training import refresh
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.checkup import check_up, outcome
 from sktorch_tab._training.devices import choose_device
+from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.regularization import regularization_reached
 from sktorch_tab._training.splits import Splits
@@ -65,12 +66,13 @@ class Fit:
         held = self._encode(validation, encoder, head, "y_val") if validation else held
 
         plan = self.input.plan(encoder, len(training), self.device)
-        net = self._new_net(encoder, head, rows, plan)
+        net, mixer = self._new_net(encoder, head, plan, rows, training, held)
         score = None
         if held and self.params.scoring is not None:
             score = self.scorer(head, (validation or raw)[held.positions])
-        best_epoch, _ = train(net, plan, training, held, score=score)
+        best_epoch, _ = train(net, plan, training, held, score=score, mixer=mixer)
         notes = self._notes(net, encoder, plan, splits, held, best_epoch, is_settled=True)
+        self.input.finish(net)
 
         refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
         model = self._checked(
@@ -91,7 +93,7 @@ class Fit:
         encoder, inputs = self.input.learn(weighted, None, forecasts=True)
         rows = EncodedRows.whole(inputs, targets, weighted.weights)
         plan = self._one_pass(encoder, len(rows))
-        net = self._new_net(encoder, head, rows, plan)
+        net, _ = self._new_net(encoder, head, plan, rows, rows, None)
         _, average = train(net, plan, rows, None)
         notes = self._notes(net, encoder, plan, None, None, len(net.history), is_settled=False)
         return self._rebalanced(Model(encoder, net, head, notes, average), rows)
@@ -144,7 +146,15 @@ class Fit:
         targets = head.encode(raw.y, name)
         return EncodedRows.whole(encoder.encode(raw.X), targets, self.task.row_weights(head, raw))
 
-    def _new_net(self, encoder: Encoder, head: Head, rows: EncodedRows, plan: Plan) -> MemberNet:
+    def _new_net(
+        self,
+        encoder: Encoder,
+        head: Head,
+        plan: Plan,
+        rows: EncodedRows,
+        training: EncodedRows,
+        held: EncodedRows | None,
+    ) -> tuple[MemberNet, Mixer | None]:
         module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
         arguments = {
             **self.input.arguments(encoder, rows),
@@ -154,7 +164,7 @@ class Fit:
             "output_bias": head.baseline(rows.targets, rows.weights).tolist(),
             "seed": module_seed,
         }
-        return build_net(self.input.module, arguments, head, plan, order_seed)
+        return self.input.build(arguments, head, plan, order_seed, training, held)
 
     def _one_pass(self, encoder: Encoder, n_rows: int) -> Plan:
         plan = self.input.plan(encoder, n_rows, self.device)
@@ -199,9 +209,13 @@ class Fit:
             max_epochs=len(notes.history) if plan.schedule == "cosine" else notes.best_epoch,
             adapts=(),
             callbacks=without_held_out(plan.callbacks, notes.history["lr"].tolist()),
-            **regularization_reached(model.net),
+            dropout=notes.resolved["dropout"],
+            weight_decay=notes.resolved["weight_decay"],
         )
-        net = self._new_net(model.encoder, model.head, rows, plan)
+        module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
+        arguments = model.net.get_params_for("module") | {"seed": module_seed}
+        net = build_net(model.net.module, arguments, model.head, plan, order_seed)
+        net.module_.start_like(model.net.module_)
         train(net, plan, rows, None)
         return self._checked(replace(model, net=net), rows, None, is_sample=False)
 

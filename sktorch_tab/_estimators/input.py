@@ -17,8 +17,9 @@ from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.devices import has_native_bfloat16
+from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.trainer import Plan, optimizer_default
+from sktorch_tab._training.trainer import Plan, build_net, optimizer_default
 from sktorch_tab._training.user_callbacks import has_scheduler, needing_held_out
 from sktorch_tab.nn._members import MemberModule
 
@@ -70,6 +71,22 @@ class Input(ABC):
     def resolved(self, encoder: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return what the parameters of this input came to, given the module's arguments."""
 
+    def build(
+        self,
+        arguments: dict[str, Any],
+        head: Head,
+        plan: Plan,
+        seed: int,
+        training: EncodedRows,
+        held: EncodedRows | None,
+    ) -> tuple[MemberNet, Mixer | None]:
+        """Return a new net, and what weighs its recipes if it has several."""
+        return build_net(self.module, arguments, head, plan, seed), None
+
+    def finish(self, net: MemberNet) -> None:
+        """Take out of a trained net what it does not use."""
+        return
+
     def make_room(self, net: MemberNet, encoder: Any) -> bool:
         """Fit `net` to a widened encoder, and return whether its weights changed for that."""
         return False
@@ -100,6 +117,7 @@ class Input(ABC):
             learning_rate=float(decided(params.learning_rate, plan.learning_rate)),
             weight_decay=float(decided(params.weight_decay, plan.weight_decay)),
             max_epochs=int(decided(params.max_epochs, plan.max_epochs)),
+            stretch=plan.stretch if is_auto(params.max_epochs) else 1,
             dropout=float(decided(params.dropout, plan.dropout)),
             adapts=[name for name in plan.adapts if is_auto(getattr(params, name, "auto"))],
             schedule=decided(params.schedule, "constant" if has_scheduler(callbacks) else "cosine"),

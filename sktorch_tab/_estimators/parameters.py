@@ -97,6 +97,7 @@ ALLOWED: dict[str, list[Any]] = {
     ],
     "dropout": ["auto", _number("a number from 0 to under 1", Real, lambda v: 0 <= v < 1)],
     "early_stopping": ["auto", FLAG],
+    "effort": ["normal", "high"],
     "embedding_dim": ["auto", "half", COUNT],
     "hidden_layer_sizes": ["auto", COUNT, SIZES],
     "hidden_size": [COUNT],

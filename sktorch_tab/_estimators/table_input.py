@@ -14,6 +14,7 @@ from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._estimators.recipes import Effort, add_knots, drop_unused, linear_recipes, prepare
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.column import Lesson, column_at
@@ -25,10 +26,13 @@ from sktorch_tab._inputs.tables.text import TextColumn
 from sktorch_tab._inputs.tables.times import TimeColumn
 from sktorch_tab._inspection.importances import importances
 from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.splits import deals_own_folds
-from sktorch_tab._training.trainer import Plan, with_knots
+from sktorch_tab._training.trainer import Plan, build_net, with_defaults
+from sktorch_tab._training.user_callbacks import saves_weights
 from sktorch_tab.nn._embedding_mlp import EmbeddingMLP, embedding_widths
+from sktorch_tab.nn._mixture import Mixture
 
 # The width of the two hidden layers, from this many rows on.
 WIDTHS = {0: 64, 100_000: 96, 1_000_000: 128}
@@ -43,6 +47,16 @@ FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 14, 32, 128
 SMALLEST_BATCH, USUAL_BATCH, LARGEST_BATCH = 16, 512, 2048
 # With this many rows for each weight, a linear model has nothing to overfit.
 AMPLE_ROWS = 20
+# A recipe in closed form could obey none of these.
+NOT_FOR_A_SOLVED_PATH = (
+    "hidden_layer_sizes",
+    "dropout",
+    "embedding_dim",
+    "learning_rate",
+    "max_epochs",
+    "numeric_encoding",
+    "weight_decay",
+)
 
 
 class TableParameters(Parameters):
@@ -61,9 +75,11 @@ class TableInput(Input):
     module = EmbeddingMLP
     params: TableParameters
 
-    def __init__(self, params: TableParameters, takes_means: bool = True) -> None:
+    def __init__(
+        self, params: TableParameters, effort: Effort | None = None, takes_means: bool = True
+    ) -> None:
         super().__init__(params)
-        self.takes_means, self.n_members = takes_means, params.n_members
+        self.effort, self.takes_means, self.n_members = effort, takes_means, params.n_members
         self.is_linear = not is_auto(params.hidden_layer_sizes) and not np.size(
             params.hidden_layer_sizes
         )
@@ -139,7 +155,41 @@ class TableInput(Input):
             "n_members": int(self.n_members),
         }
 
+    def build(
+        self,
+        arguments: dict[str, Any],
+        head: Head,
+        plan: Plan,
+        seed: int,
+        training: EncodedRows,
+        held: EncodedRows | None,
+    ) -> tuple[MemberNet, Mixer | None]:
+        params = self.params
+        # Recipes are weighed on held-out rows, and are one of the default optimizer's tricks.
+        if (
+            not (self.effort and held and is_auto(params.optimizer))
+            or self.n_members == 1
+            or self.is_linear
+        ):
+            return super().build(arguments, head, plan, seed, training, held)
+        usual = with_defaults(EmbeddingMLP, arguments)
+        shared = {name: usual.pop(name) for name in ("output_bias", "seed")}
+        recipes = [
+            recipe.arguments(usual, is_auto(params.hidden_layer_sizes))
+            for recipe in self.effort.recipes
+        ]
+        if all(is_auto(getattr(params, name)) for name in NOT_FOR_A_SOLVED_PATH):
+            recipes += linear_recipes(usual)
+        net = build_net(Mixture, {"recipes": recipes, **shared}, head, plan, seed)
+        return net, prepare(net, head, training, held)
+
+    def finish(self, net: MemberNet) -> None:
+        # A checkpoint has to fit the net that the model keeps.
+        if isinstance(net.module_, Mixture) and not saves_weights(self.params.callbacks or ()):
+            drop_unused(net)
+
     def resolved(self, encoder: TableEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
+        arguments = arguments.get("recipes", [arguments])[0]
         names = {reading.position: reading.name for reading in encoder.readings}
         widths = zip(encoder.layout.codes, arguments["embedding_dim"], strict=True)
         return {
@@ -149,9 +199,7 @@ class TableInput(Input):
         }
 
     def make_room(self, net: MemberNet, encoder: TableEncoder) -> bool:
-        if has_grown := encoder.knots != net.module__knots:
-            with_knots(net, encoder.knots)
-        return has_grown
+        return add_knots(net, encoder.knots)
 
     def importances(self, model: Model, rows: EncodedRows, rng: np.random.Generator) -> np.ndarray:
         assert isinstance(model.encoder, TableEncoder)
@@ -182,7 +230,10 @@ class TableInput(Input):
             learning_rate=(LINEAR_LEARNING_RATE if is_linear else LEARNING_RATE) * max(pace, 0.2),
             weight_decay=0.0 if is_linear else WEIGHT_DECAY * pace,
             batch_size=batch_size,
-            max_epochs=max(MIN_EPOCHS, round(EPOCHS * pace)),
+            max_epochs=round(
+                max(MIN_EPOCHS, round(EPOCHS * pace)) * (self.effort.epochs if self.effort else 1)
+            ),
+            stretch=self.effort.stretch if self.effort and not is_linear else 1,
             warm_up=WARM_UP,
             adapts=() if is_linear else ("dropout", "weight_decay", "gate"),
             # Three digits are too few for coefficients, and for numbers that were not centred.

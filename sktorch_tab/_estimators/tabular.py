@@ -6,15 +6,26 @@ import numpy as np
 
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.docstrings import documented
+from sktorch_tab._estimators.recipes import EFFORTS
 from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._estimators.table_estimator import TableEstimator
+from sktorch_tab._estimators.table_input import TableInput
 from sktorch_tab._inspection.columns import linear_terms
 from sktorch_tab._storage.records import public
 
 
+class _TablePredictor(TableEstimator):
+    """What the classifier and the regressor have, and the embedder does not."""
+
+    effort: str = "normal"
+
+    def _input(self) -> TableInput:
+        return TableInput(self, EFFORTS.get(str(self.effort)))
+
+
 @documented
 @public
-class TabularClassifier(TableEstimator, Classifier):
+class TabularClassifier(_TablePredictor, Classifier):
     """An ensemble of embedding MLPs that classifies the rows of a raw table.
 
     `X` is a pandas, polars or pyarrow frame, an array, a list of rows or a sparse matrix. It may
@@ -47,7 +58,7 @@ class TabularClassifier(TableEstimator, Classifier):
 
 @documented
 @public
-class TabularRegressor(TableEstimator, Regressor):
+class TabularRegressor(_TablePredictor, Regressor):
     """An ensemble of embedding MLPs that predicts numbers from the rows of a raw table.
 
     `X` is as for `TabularClassifier`. `y` is one or several numbers for each row, on any scale.

@@ -1,9 +1,10 @@
 """Callbacks that measure each epoch and report it."""
 
 import math
-import operator
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.mixing import Mixer
 
 # From this many held-out rows, a loss counts as worse once it is a standard error above the
 # lowest. From half as many it takes two, and from thousands next to none.
@@ -21,78 +23,115 @@ _COUNTED_TOGETHER = 16
 METRICS = ("train_loss", "valid_loss", "train_acc", "valid_acc", "valid_score")
 
 
+@dataclass
+class Verdict:
+    """How one recipe fared in an epoch."""
+
+    train_loss: float
+    valid_loss: float = math.nan
+    is_best: bool = True
+
+
+class Judge:
+    """Compares held-out outputs with the best so far."""
+
+    lowest: np.ndarray | None = None
+
+    def judge(self, head: Any, outputs: Tensor, held: EncodedRows) -> tuple[float, bool]:
+        """Return the loss, and whether it is a best: it is unless the rows can tell it is worse."""
+        # About the loss after calibration, so that overconfidence alone stops nothing.
+        divisors = outputs.new_tensor(head.trial_temperatures)[:, None, None]
+        trials = head.losses(outputs / divisors, torch.from_numpy(held.y), 0.0).numpy()
+        losses, evidence = min(trials, key=held.evidence.mean), held.evidence
+        rise = losses - (losses if self.lowest is None else self.lowest)
+        if evidence.mean(rise) <= 0:
+            self.lowest = losses
+        doubt = FEW_ROWS / evidence.n_rows * evidence.error(rise)
+        return evidence.mean(losses), evidence.mean(rise) <= doubt
+
+
 class Measure(Callback):
     """Record each epoch's losses, accuracy, score, rate and duration in the net's history.
 
     `score` maps the held-out outputs, of shape (rows, outputs), to a number to be raised.
     """
 
-    def __init__(self, score: Callable[[np.ndarray], float] | None = None) -> None:
-        self.score = score
+    def __init__(
+        self, score: Callable[[np.ndarray], float] | None = None, mixer: Mixer | None = None
+    ) -> None:
+        self.score, self.mixer = score, mixer
 
     def initialize(self) -> "Measure":
         self.best_: dict[str, float] = {}
-        self.lowest_losses_: np.ndarray | None = None
+        self.judges_: dict[int | None, Judge] = defaultdict(Judge)
         return self
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         self.start_ = time.perf_counter()
-        self.hits_: dict[bool, list[Tensor]] = {True: [], False: []}
-        self.uncounted_: dict[bool, list[tuple[Tensor, Tensor]]] = {True: [], False: []}
+        self.hits_: list[Tensor] = []
+        self.uncounted_: list[tuple[Tensor, Tensor]] = []
         self.outputs_: list[Tensor] = []
+        self.losses_: list[Tensor] = []
+        self.verdicts_: dict[int, Verdict] = {}  # On each recipe that trained in this epoch.
 
     def on_batch_end(
         self, net: Any, batch: Any = None, training: bool = False, **step: Any
     ) -> None:
-        self.uncounted_[training].append((step["y_pred"], batch[1]))
-        if len(self.uncounted_[training]) == _COUNTED_TOGETHER:
-            self._count_hits(net, training)
-        if not training:
-            self.outputs_.append(step["y_pred"])
+        if training:
+            self.losses_.append(step["recipe_losses"])
+            self.uncounted_.append((step["y_pred"], batch[1]))
+            if len(self.uncounted_) == _COUNTED_TOGETHER:
+                self._count_hits(net)
+        else:
+            self.outputs_.append(step["recipe_outputs"])
 
     def on_epoch_end(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
-        for prefix, training in [("train", True), ("valid", False)]:
-            loss, size = f"{prefix}_loss", f"{prefix}_batch_size"
-            if batches := [batch for batch in net.history[-1]["batches"] if loss in batch]:
-                for batch in batches:
-                    batch[loss] = float(batch[loss])
-                losses, sizes = ([batch[key] for batch in batches] for key in (loss, size))
-                value = sum(map(operator.mul, losses, sizes)) / sum(sizes)
-                if training:
-                    self._record(net, loss, value)
-                else:
-                    self._judge(net, dataset_valid)
-                if hits := self._count_hits(net, training):
-                    self._record(net, f"{prefix}_acc", sum(map(int, hits)) / sum(sizes))
-        if self.score:
-            score = self.score(torch.cat(self.outputs_).cpu().numpy())
+        batches = net.history[-1]["batches"]
+        for batch in batches:
+            batch.update({k: float(batch[k]) for k in batch.keys() & {"train_loss", "valid_loss"}})
+        pairs = [(b["train_loss"], b["train_batch_size"]) for b in batches if "train_loss" in b]
+        losses, sizes = np.transpose(pairs)
+        self._record(net, "train_loss", float(np.average(losses, weights=sizes)))
+        if hits := self._count_hits(net):
+            self._record(net, "train_acc", sum(map(int, hits)) / float(sizes.sum()))
+        own = np.average(torch.stack(self.losses_).cpu().numpy(), 0, sizes)
+        self.verdicts_ = {
+            p: Verdict(float(loss)) for p, loss in zip(net.module_.active, own, strict=True)
+        }
+        outputs = self._judge(net, dataset_valid) if self.outputs_ else None
+        if self.score and outputs is not None:
+            score = self.score(outputs.T.numpy())
             # A score that stands still, as F1 does at zero, leaves the choice to the loss.
             is_tied = -score == self.best_.get("valid_score")
             self._record(net, "valid_score", score, is_tied and net.history[-1, "valid_loss_best"])
         net.history.record("lr", float(net.optimizer_.param_groups[-1]["lr"]))
         net.history.record("dur", time.perf_counter() - self.start_)
-        self.hits_, self.outputs_ = {}, []
+        self.hits_, self.outputs_, self.losses_ = [], [], []
 
-    def _count_hits(self, net: Any, training: bool) -> list[Tensor]:
-        if pairs := self.uncounted_[training]:
-            hits = net.criterion_.head.hits(*map(torch.cat, zip(*pairs, strict=True)))
-            self.hits_[training] += [] if hits is None else [hits]
-            pairs.clear()
-        return self.hits_[training]
+    def _count_hits(self, net: Any) -> list[Tensor]:
+        if self.uncounted_:
+            hits = net.criterion_.head.hits(*map(torch.cat, zip(*self.uncounted_, strict=True)))
+            self.hits_ += [] if hits is None else [hits]
+            self.uncounted_.clear()
+        return self.hits_
 
-    def _judge(self, net: Any, held: EncodedRows) -> None:
-        """Record the held-out loss, which is a best unless the rows can tell that it is worse."""
-        outputs = torch.cat([outputs.T for outputs in self.outputs_], 1).cpu().double()
-        # About the loss after calibration, so that overconfidence alone stops nothing.
-        divisors = torch.tensor(net.criterion_.head.trial_temperatures, dtype=outputs.dtype)
-        trials = net.criterion_(outputs / divisors[:, None, None], torch.from_numpy(held.y)).numpy()
-        losses = min(trials, key=held.evidence.mean)
-        rise = losses - (losses if self.lowest_losses_ is None else self.lowest_losses_)
-        if held.evidence.mean(rise) <= 0:
-            self.lowest_losses_ = losses
-        doubt = FEW_ROWS / held.evidence.n_rows
-        is_tied = held.evidence.mean(rise) <= doubt * held.evidence.error(rise)
-        self._record(net, "valid_loss", held.evidence.mean(losses), is_tied)
+    def _judge(self, net: Any, held: EncodedRows) -> Tensor:
+        """Record how the held-out rows fare, and return their outputs: (outputs, rows)."""
+        head, each = net.criterion_.head, torch.cat(self.outputs_, 2).cpu().double()
+        if not each.isfinite().all():
+            raise diverged(len(net.history))
+        for verdict, outputs, place in zip(
+            self.verdicts_.values(), each, self.verdicts_, strict=True
+        ):
+            verdict.valid_loss, verdict.is_best = self.judges_[place].judge(head, outputs, held)
+        loss, is_best = verdict.valid_loss, verdict.is_best
+        if self.mixer:
+            outputs = self.mixer.mix(net, each)
+            loss, is_best = self.judges_[None].judge(head, outputs, held)
+        self._record(net, "valid_loss", loss, is_best)
+        if (hits := head.hits(outputs.T, torch.from_numpy(held.y))) is not None:
+            self._record(net, "valid_acc", int(hits) / len(held))
+        return outputs
 
     def _record(self, net: Any, name: str, value: float, is_tied: bool = False) -> None:
         if name == "valid_score" and math.isnan(value):

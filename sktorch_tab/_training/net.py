@@ -25,6 +25,9 @@ class _Deferred:
     def item(self) -> Tensor:
         return self.loss
 
+    def __float__(self) -> float:
+        return float(self.loss)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loss, name)
 
@@ -35,6 +38,7 @@ class MemberNet(NeuralNet):
     def __init__(self, *args: Any, precision: str = "float32", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.precision = precision
+        self.progress = 0.0  # The share of the present training that is done.
         # What the user's callbacks must remember from one call of `partial_fit` to the next.
         self.carried: dict[str, Any] = {}
 
@@ -98,18 +102,15 @@ class MemberNet(NeuralNet):
 
     def train_step_single(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
         outputs = self._outputs(batch, training=True)
-        loss = self._weighted_loss(outputs, batch)
-        if outputs.shape[0] == 1:
-            loss.backward()
-            return self._step(loss, outputs.detach()[0])
-        # Summed over the members, so that each learns as it would alone.
-        (loss * outputs.shape[0]).backward()
-        return self._step(loss, outputs.detach().mean(0))
+        losses = self._losses(outputs, batch)
+        # Summed over the recipes and the members, so that each learns as it would alone.
+        (losses.sum() * outputs.shape[1]).backward()
+        return self._step(losses.detach(), outputs.detach().mean(1))
 
     def validation_step(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
         with torch.no_grad():
-            outputs = self._outputs(batch, training=False).mean(0, keepdim=True)
-            return self._step(self._weighted_loss(outputs, batch), outputs[0])
+            outputs = self._outputs(batch, training=False).mean(1, keepdim=True)
+            return self._step(self._losses(outputs, batch), outputs[:, 0])
 
     def evaluation_step(self, batch: Any, training: bool = False) -> Any:
         if isinstance(batch, WeightedBatch):
@@ -121,17 +122,23 @@ class MemberNet(NeuralNet):
             self.module_.train(training)
             self.criterion_.train(training)
         if self.precision != "bfloat16":
-            return self.module_.member_outputs(**batch[0], members=batch.members)
+            return self.module_.recipe_outputs(**batch[0], members=batch.members)
         with torch.autocast(batch[1].device.type, torch.bfloat16):
-            return self.module_.member_outputs(**batch[0], members=batch.members).float()
+            return self.module_.recipe_outputs(**batch[0], members=batch.members).float()
 
-    def _weighted_loss(self, outputs: Tensor, batch: WeightedBatch) -> Tensor:
-        losses = self.criterion_(outputs, batch[1])
-        return (losses if batch.weights is None else losses * batch.weights).mean()
+    def _losses(self, outputs: Tensor, batch: WeightedBatch) -> Tensor:
+        """Return the loss of each recipe."""
+        losses = self.criterion_(outputs.flatten(0, 1), batch[1]).unflatten(0, outputs.shape[:2])
+        return (losses if batch.weights is None else losses * batch.weights).mean((1, 2))
 
-    def _step(self, loss: Tensor, outputs: Tensor) -> dict[str, Any]:
-        loss = loss.detach()
-        return {"loss": loss if loss.is_cpu else _Deferred(loss), "y_pred": outputs.T}
+    def _step(self, losses: Tensor, outputs: Tensor) -> dict[str, Any]:
+        loss = self.module_.mixed(losses)
+        return {
+            "loss": loss if loss.is_cpu else _Deferred(loss),
+            "y_pred": self.module_.mixed(outputs).T,
+            "recipe_losses": losses,
+            "recipe_outputs": outputs,
+        }
 
 
 class ClassifierNet(MemberNet, NeuralNetClassifier):

@@ -45,23 +45,28 @@ class AutoOptimizer(torch.optim.Optimizer):
         """Compute the gradients with `closure`, and step every weight that has one."""
         loss = closure() if closure else None
         with torch.no_grad():
+            stacks = []
             for group in self.param_groups:
                 weights = [weight for weight in group["params"] if weight.grad is not None]
-                (self._muon if group["rule"] == "muon" else self._adam)(weights, group)
+                if group["rule"] == "muon":
+                    stacks += [(weight, group, self._momentum(weight, group)) for weight in weights]
+                elif weights:
+                    self._adam(weights, group)
+            updates = orthogonalize([stack for *_, stack in stacks])
+            for (weight, group, _), update in zip(stacks, updates, strict=True):
+                weight.mul_(1 - _rate(group) * group["weight_decay"])
+                weight.sub_(update.reshape(weight.shape), alpha=_rate(group))
         return loss
 
-    def _muon(self, weights: list[Any], group: dict[str, Any]) -> None:
-        for weight in weights:
-            state = self.state[weight]
-            if not state:
-                state["momentum"] = torch.zeros_like(weight)
-            momentum = state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-            update = weight.grad.lerp_(momentum, MOMENTUM)
-            stack = update if weight.ndim == 3 else update.reshape(1, len(update), -1)
-            norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
-            stack = orthogonalize(stack.div_(norms.clamp_(min=1e-12)).to(group["dtype"]))
-            weight.mul_(1 - _rate(group) * group["weight_decay"])
-            weight.sub_(stack.reshape(weight.shape), alpha=_rate(group))
+    def _momentum(self, weight: Any, group: dict[str, Any]) -> Tensor:
+        """Return Nesterov's direction, as a stack of matrices with a norm of one each."""
+        state = self.state[weight]
+        if not state:
+            state["momentum"] = torch.zeros_like(weight)
+        update = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
+        stack = update if weight.ndim == 3 else update.reshape(1, len(update), -1)
+        norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
+        return stack.div_(norms.clamp_(min=1e-12)).to(group["dtype"])
 
     def _adam(self, weights: list[Any], group: dict[str, Any]) -> None:
         for weight in weights:
@@ -100,20 +105,26 @@ def _rate(group: dict[str, Any]) -> float:
     return float(group["lr"]) * RATES[group["rule"]]
 
 
-def orthogonalize(stack: Tensor) -> Tensor:
-    """Bring the singular values of each matrix in `stack`, which are at most one, nearer one.
+def orthogonalize(stacks: list[Tensor]) -> list[Tensor]:
+    """Bring the singular values of each matrix in `stacks`, which are at most one, nearer one.
 
-    The Newton-Schulz steps work on the small Gram matrices, so `stack` is multiplied only twice.
+    The Newton-Schulz steps work on the small Gram matrices, those of one size all at once, so
+    each stack is multiplied only twice.
     """
-    if stack.shape[1] > stack.shape[2]:
-        return orthogonalize(stack.mT).mT
-    gram = stack.bmm(stack.mT)
-    product = factor = _newton_schulz_factor(gram)
-    for _ in range(NEWTON_SCHULZ_STEPS - 1):
-        gram = factor.bmm(gram).bmm(factor)
-        factor = _newton_schulz_factor(gram)
-        product = factor.bmm(product)
-    return product.bmm(stack)
+    wide = [stack.mT if stack.shape[1] > stack.shape[2] else stack for stack in stacks]
+    results = {}
+    for size in {stack.shape[1] for stack in wide}:
+        places = [place for place, stack in enumerate(wide) if stack.shape[1] == size]
+        gram = torch.cat([wide[place].bmm(wide[place].mT) for place in places])
+        product = factor = _newton_schulz_factor(gram)
+        for _ in range(NEWTON_SCHULZ_STEPS - 1):
+            gram = factor.bmm(gram).bmm(factor)
+            factor = _newton_schulz_factor(gram)
+            product = factor.bmm(product)
+        for place, own in zip(places, product.split([len(wide[p]) for p in places]), strict=True):
+            result = own.bmm(wide[place])
+            results[place] = result if wide[place] is stacks[place] else result.mT
+    return [results[place] for place in range(len(stacks))]
 
 
 def _newton_schulz_factor(gram: Tensor) -> Tensor:

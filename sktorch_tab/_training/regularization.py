@@ -8,6 +8,7 @@ from skorch.callbacks import Callback
 from sktorch_tab._heads.head import Outcome
 from sktorch_tab._inputs.evidence import Evidence
 from sktorch_tab._inputs.rows import take
+from sktorch_tab._training.measuring import Measure, Verdict
 from sktorch_tab._training.optimizer import GATE_PULL
 
 # Below, the noise is the share of a constant prediction's loss that the network still has.
@@ -32,12 +33,13 @@ class Regularize(Callback):
     Noisy targets gain from much regularisation, and precise ones lose by any.
     """
 
-    def __init__(self, dropout: bool, decay: bool, heeds_held_out: bool) -> None:
+    def __init__(self, measure: Measure, dropout: bool, decay: bool, heeds_held_out: bool) -> None:
+        self.measure = measure
         self.dropout, self.decay, self.heeds_held_out = dropout, decay, heeds_held_out
 
     def on_train_begin(self, net: Any, X: Any = None, **kwargs: Any) -> None:
         training, held = X[0], X[1] if self.heeds_held_out else None
-        self.monitor_ = "valid_loss" if held else "train_loss"
+        self.is_held_, self.factors_ = bool(held), dict.fromkeys(net.module_.active, 1.0)
         targets, weights = (held or training).in_use()
         some = np.s_[:: 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES]
         constant = np.tile(net.module__output_bias, (len(targets[some]), 1))
@@ -45,28 +47,34 @@ class Regularize(Callback):
         self.baseline_ = max(
             net.criterion_.head.mean_loss(Outcome(constant, targets[some], evidence)), 1e-12
         )
-        self.scarcity_, self.factor_ = min(1, 1000 / training.evidence.n_rows) ** 0.5, 1.0
+        self.scarcity_ = min(1, 1000 / training.evidence.n_rows) ** 0.5
         n_rows = (held or training).evidence.n_rows
         self.trust_ = n_rows / (n_rows + FEW_ROWS)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        epoch = net.history[-1]
-        loss = epoch[self.monitor_]
+        for place, verdict in self.measure.verdicts_.items():
+            self._regularize(net, place, verdict)
+
+    def _regularize(self, net: Any, place: int, verdict: Verdict) -> None:
+        loss = verdict.valid_loss if self.is_held_ else verdict.train_loss
         noise = self.trust_ * float(np.clip(loss / self.baseline_, 0, 1))
-        if loss > epoch["train_loss"] and not epoch["valid_loss_best"]:
-            self.factor_ *= 1 + GROWTH * self.trust_**2 * min(noise / LOW_NOISE, 1)
+        if loss > verdict.train_loss and not verdict.is_best:
+            self.factors_[place] *= 1 + GROWTH * self.trust_**2 * min(noise / LOW_NOISE, 1)
         if self.dropout:
             rate = DROPOUT_OFFSET + DROPOUT_PER_NOISE * noise
-            net.module_.set_dropout(max(0.0, round(rate, 2)))
+            net.module_.recipes[place].set_dropout(max(0.0, round(rate, 2)))
         for group in net.optimizer_.param_groups:
+            if group.get("recipe", 0) != place:
+                continue
             if group.get("rule") == "gate":
-                group["pull"] = min(GATE_PULL * self.factor_, MAX_PULL)
+                group["pull"] = min(GATE_PULL * self.factors_[place], MAX_PULL)
             elif group.get("rule") == "muon" and self.decay:
                 decay = net.optimizer__weight_decay + DECAY_PER_NOISE * noise * self.scarcity_
-                group["weight_decay"] = min(decay * self.factor_, MAX_DECAY)
+                group["weight_decay"] = min(decay * self.factors_[place], MAX_DECAY)
 
 
 def regularization_reached(net: Any) -> dict[str, Any]:
-    """Return the dropout and the weight decay that a training ended with."""
+    """Return the highest dropout and weight decay that a training ended with."""
     decay = max(group.get("weight_decay", 0.0) for group in net.optimizer_.param_groups)
-    return {"dropout": net.module_.dropout_rate, "weight_decay": decay}
+    dropout = max(recipe.dropout_rate for recipe in net.module_.recipes)
+    return {"dropout": dropout, "weight_decay": decay}

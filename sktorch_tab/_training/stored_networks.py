@@ -11,17 +11,19 @@ from torch.overrides import TorchFunctionMode
 from sktorch_tab._storage.annotations import check_arguments, check_type
 from sktorch_tab.nn import BiLSTM, ConvNet, EmbeddingMLP
 from sktorch_tab.nn._members import MemberModule
+from sktorch_tab.nn._mixture import Mixture
 
 # The names under which the networks are stored.
 NETWORKS: dict[str, type[MemberModule]] = {
     "embedding mlp": EmbeddingMLP,
+    "mixture": Mixture,
     "bilstm": BiLSTM,
     "convnet": ConvNet,
 }
 # Building makes each weight up to twice, and some constants besides.
 _COPIES, _SPARE_VALUES, _SPARE_TENSORS = 4, 2**20, 64
 _WEIGHT_DTYPES = (np.float32, np.float64, np.int64)
-_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.eye, torch.full, torch.rand, torch.randn)
 
 
 def check_network(module: type[torch.nn.Module], arguments: Any, weights: Any) -> None:
@@ -34,6 +36,9 @@ def check_network(module: type[torch.nn.Module], arguments: Any, weights: Any) -
     n_stored = sum({id(array): array.size for array in weights.values()}.values())
     n_values, n_tensors = _COPIES * n_stored + _SPARE_VALUES, _COPIES * len(weights)
     _check_counts(arguments, n_values, len(weights))
+    for recipe in arguments.get("recipes", ()):
+        check_arguments(EmbeddingMLP, recipe)
+        _check_counts(recipe, n_values // len(arguments["recipes"]), len(weights))
     with _Allowance(n_values, n_tensors + _SPARE_TENSORS):
         built = module(**arguments).state_dict()
     if _shapes(built) != _shapes(weights):

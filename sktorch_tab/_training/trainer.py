@@ -17,10 +17,11 @@ from sktorch_tab._training.batches import EncodedRows, values_per_row
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import MemberLoss
 from sktorch_tab._training.measuring import Measure, Progress, diverged
+from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
 from sktorch_tab._training.optimizer import AutoOptimizer
 from sktorch_tab._training.regularization import Regularize
-from sktorch_tab._training.schedule import CosineSchedule
+from sktorch_tab._training.schedule import CosineSchedule, EndOfSchedule
 from sktorch_tab._training.stopping import KeepBest, Patience
 from sktorch_tab._training.user_callbacks import arranged, restored_epoch, restores_best
 from sktorch_tab.nn._members import MemberModule
@@ -37,6 +38,7 @@ class Plan:
     weight_decay: float
     batch_size: int
     max_epochs: int
+    stretch: float = 1.0  # By up to this factor the epochs grow while the held-out loss falls.
     optimizer: Any = "auto"
     smoothing: float = 0.0
     dropout: float = 0.0
@@ -60,6 +62,13 @@ class Plan:
         }
 
 
+def with_defaults(module: type[MemberModule], arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return all the arguments of `module`, so that a stored network depends on no default."""
+    complete = inspect.signature(module).bind(**arguments)
+    complete.apply_defaults()
+    return dict(complete.arguments)
+
+
 def build_net(
     module: type[MemberModule], arguments: dict[str, Any], head: Head, plan: Plan, seed: int
 ) -> MemberNet:
@@ -68,14 +77,11 @@ def build_net(
     if head.is_classifier:
         classes = np.arange(head.n_outputs)
         net_class = partial(ClassifierNet, classes=classes, predict_nonlinearity=head.read_out)
-    # With the defaults written out, a stored network no longer depends on them.
-    complete = inspect.signature(module).bind(**arguments)
-    complete.apply_defaults()
     return net_class(
         module,
-        **{f"module__{name}": value for name, value in complete.arguments.items()},
+        **{f"module__{name}": value for name, value in with_defaults(module, arguments).items()},
         criterion=MemberLoss(head, plan.smoothing),
-        **_optimizer_arguments(plan, module.rules),
+        **_optimizer_arguments(plan, module.optimizer_groups(arguments)),
         train_split=None,
         iterator_train__rng=np.random.default_rng(seed),
         precision=plan.precision,
@@ -84,16 +90,12 @@ def build_net(
     ).initialize()
 
 
-def with_knots(net: MemberNet, knots: list[list[float]] | None) -> None:
-    """Give a table's net other knots and a new optimizer, and keep its outputs."""
-    old, groups = net.module_, net.optimizer_.param_groups
+def rebuild(net: MemberNet, **arguments: Any) -> None:
+    """Give `net` a new module, with these arguments changed, and a new optimizer."""
     verbose, net.verbose = net.verbose, 0
-    net.set_params(module__knots=knots)
+    net.set_params(**{f"module__{name}": value for name, value in arguments.items()})
     net.verbose = verbose
-    net.module_.take_over(old)
-    net.module_.set_dropout(old.dropout_rate)
-    for group, settings in zip(net.optimizer_.param_groups, groups, strict=True):
-        group.update({name: value for name, value in settings.items() if "param" not in name})
+    net.module_.eval()
 
 
 def train(
@@ -104,25 +106,34 @@ def train(
     *,
     score: Callable[[np.ndarray], float] | None = None,
     average: Callback | None = None,
+    mixer: Mixer | None = None,
 ) -> tuple[int, Callback | None]:
     """Train `net`, and leave it on the CPU.
 
     Return the epoch that was kept, and the weight average for a later call to carry on.
     """
-    net.batch_size, net.max_epochs = plan.batch_size, plan.max_epochs
+    stretch = plan.stretch if plan.schedule == "cosine" and plan.patience and held_out else 1
+    net.batch_size, net.max_epochs = (
+        plan.batch_size,
+        math.ceil(plan.max_epochs * stretch) + (stretch > 1),
+    )
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
     net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
     loaders, theirs = arranged(plan.callbacks, net)
-    first: list[Any] = [Measure(score)]
+    measure = Measure(score, mixer)
+    first: list[Any] = [measure]
     last: list[Any] = [Progress()] if plan.verbose else []
     if plan.schedule == "cosine":
         n_steps = plan.max_epochs * math.ceil(len(rows) / plan.batch_size)
-        first.append(CosineSchedule(n_steps, plan.warm_up))
+        first.append(CosineSchedule(n_steps, plan.warm_up, stretch))
+        last += [EndOfSchedule()] if stretch > 1 else []
     if plan.adapts:
         # A single holdout that is not to stop the training has no other say in it either.
         heeds_held_out = bool(plan.patience) or rows.trains is not None
         first.append(
-            Regularize("dropout" in plan.adapts, "weight_decay" in plan.adapts, heeds_held_out)
+            Regularize(
+                measure, "dropout" in plan.adapts, "weight_decay" in plan.adapts, heeds_held_out
+            )
         )
     keeper = None
     if plan.patience and held_out:
@@ -144,6 +155,7 @@ def train(
         # What stays must open without a GPU, and hold nothing that grows with the rows.
         move_to_cpu(net)
         net.module_.eval().zero_grad()
+        net.module_.active = list(range(len(net.module_.recipes)))
         net.callbacks, net.callbacks_ = None, []
         for epoch in net.history[-net.max_epochs :]:
             epoch["batches"] = []
@@ -165,7 +177,12 @@ class Settings(Callback):
             if "weight_decay" in group and "weight_decay" not in plan.adapts:
                 group["weight_decay"] = plan.weight_decay
         if "dropout" not in plan.adapts:
-            net.module_.set_dropout(plan.dropout)
+            for recipe in net.module_.recipes:
+                recipe.set_dropout(plan.dropout)
+        net.progress = 0.0
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        net.progress += 1 / self.plan.max_epochs
 
 
 def optimizer_default(optimizer: Any, name: str) -> float | None:
@@ -174,14 +191,14 @@ def optimizer_default(optimizer: Any, name: str) -> float | None:
     return None if parameter is None or parameter.default is parameter.empty else parameter.default
 
 
-def _optimizer_arguments(plan: Plan, rules: list[tuple[str, str]]) -> dict[str, Any]:
+def _optimizer_arguments(plan: Plan, groups: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
     if plan.optimizer == "auto":
         return {
             "optimizer": AutoOptimizer,
             "lr": plan.learning_rate,
             "optimizer__weight_decay": plan.weight_decay,
             "optimizer__dtype": PRECISIONS[plan.precision],
-            "optimizer__param_groups": [(names, {"rule": rule}) for names, rule in rules],
+            "optimizer__param_groups": groups,
         }
     arguments = {"optimizer": plan.optimizer, "lr": plan.learning_rate}
     accepted = inspect.signature(plan.optimizer).parameters

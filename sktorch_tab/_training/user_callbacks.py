@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
-from skorch.callbacks import Callback, Checkpoint, EarlyStopping, LoadInitState, LRScheduler
+from skorch.callbacks import (
+    Callback,
+    Checkpoint,
+    EarlyStopping,
+    LoadInitState,
+    LRScheduler,
+    TrainEndCheckpoint,
+)
 from skorch.callbacks.scoring import ScoringBase
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
@@ -22,6 +29,11 @@ def has_scheduler(callbacks: Sequence[Any]) -> bool:
 def restores_best(callbacks: Sequence[Any]) -> bool:
     """Return whether one of the callbacks chooses the epoch to keep."""
     return any(getattr(_unnamed(callback), "load_best", False) for callback in callbacks)
+
+
+def saves_weights(callbacks: Sequence[Any]) -> bool:
+    """Return whether one of the callbacks writes the weights to a file."""
+    return any(is_callback(callback, Checkpoint | TrainEndCheckpoint) for callback in callbacks)
 
 
 def restored_epoch(callbacks: Sequence[Any], net: Any) -> int | None:

@@ -19,6 +19,8 @@ MAX_INDICATORS = 16
 BAG_WIDTH = 16
 RAMP_HEIGHT = 0.75
 SQUASH_LIMIT = 3.0
+# Whitening leaves alone what has less than this share of a number's variance, or this deviation.
+WHITENING_FLOOR, MIN_DEVIATION = 0.03, 0.25
 
 
 class EmbeddingMLP(Path):
@@ -44,6 +46,8 @@ class EmbeddingMLP(Path):
     activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}, default="silu"
     dropout : float, default=0.0
         The share of each hidden layer's units that is dropped in training.
+    multiplies : bool, default=False
+        Whether each unit of the first layer is also switched by another one.
     n_members : int, default=1
         How many independent networks run side by side. Their outputs are averaged.
     knots : sequence of sequence of float, default=None
@@ -51,6 +55,8 @@ class EmbeddingMLP(Path):
         by one ramp between each two knots.
     ramp_height, squash_limit : float, default=0.75 and 3.0
         How far a ramp rises, and how far from zero a squashed number can be.
+    whitens : bool, default=False
+        Whether the numbers pass through the matrix that `learn_whitening` finds.
     level_shares : sequence of sequence of float, default=None
         For each categorical column, the frequencies of the codes from 1 up.
     n_tokens : int, default=0
@@ -75,6 +81,7 @@ class EmbeddingMLP(Path):
 
     rules: ClassVar = [("gate", "gate"), *MemberModule.rules]
     feature_gates: Tensor
+    whitening: Tensor | None
     # The members, the ramps' table and the other weights, in a copy that is to predict many rows.
     _tabulated: tuple[slice, Tensor, Tensor] | None = None
 
@@ -88,10 +95,12 @@ class EmbeddingMLP(Path):
         embedding_dim: int | str | Sequence[int] = "auto",
         activation: str = "silu",
         dropout: float = 0.0,
+        multiplies: bool = False,
         n_members: int = 1,
         knots: Sequence[Sequence[float]] | None = None,
         ramp_height: float = RAMP_HEIGHT,
         squash_limit: float = SQUASH_LIMIT,
+        whitens: bool = False,
         level_shares: Sequence[Sequence[float]] | None = None,
         n_tokens: int = 0,
         bag_width: int = BAG_WIDTH,
@@ -130,6 +139,11 @@ class EmbeddingMLP(Path):
             dropout=dropout,
             output_bias=output_bias,
             generator=make_generator(seed),
+            multiplies=multiplies,
+        )
+        # The matrix, and in its last column what is then added.
+        self.register_buffer(
+            "whitening", torch.eye(n_numbers, n_numbers + 1).float() if whitens else None
         )
         self.gate = None
         if gate_groups:
@@ -150,6 +164,37 @@ class EmbeddingMLP(Path):
         sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared).unflatten(0, bias.shape[:2])
         return sums if own is None else sums.baddbmm(own_weight, own)
 
+    @property
+    def n_units(self) -> int:
+        """The width of `first_layer`."""
+        return int(self.dense.first.weight.shape[1])
+
+    def learn_whitening(self, numbers: Tensor, weights: Tensor) -> None:
+        """Make these numbers, of shape (rows, numbers), uncorrelated while each stays near itself."""
+        if self.whitening is None:
+            return
+        numbers, weights = self._squashed(numbers.double()), weights / weights.sum()
+        means = weights @ numbers
+        deviations = (weights @ (numbers - means).square()).sqrt().clamp(min=MIN_DEVIATION)
+        scaled = (numbers - means) / deviations
+        variances, axes = torch.linalg.eigh(scaled.T * weights @ scaled)
+        factors = ((1 + WHITENING_FLOOR) / (variances.relu() + WHITENING_FLOOR)).sqrt()
+        matrix = axes * factors @ axes.T / deviations
+        self.whitening.copy_(torch.cat([matrix, -matrix @ means[:, None]], 1))
+
+    def fixed_features(self, X: Tensor, codes: Tensor) -> Tensor:
+        """Return the features that are not learnt, of shape (features, rows)."""
+        return self._features(X, codes=codes)[0]
+
+    def baseline(self) -> Tensor:
+        """Return the first member's output biases."""
+        return self.dense.output.bias.detach()[0, :, 0].clone()
+
+    def set_linear(self, weights: Tensor, biases: Tensor) -> None:
+        """Overwrite the output layer, for each member or for all alike."""
+        self.dense.output.weight.detach().copy_(weights)
+        self.dense.output.bias.detach().copy_(biases)
+
     def finish(self, sums: Tensor, members: slice = ALL) -> Tensor:
         return self.dense.finish(sums, members)
 
@@ -160,8 +205,13 @@ class EmbeddingMLP(Path):
     def parts(
         self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
     ) -> Iterator[Tensor]:
-        shared, own = self._features(X, members=members, **inputs)
+        shared, own = self._features(X, members=members, whitened=False, **inputs)
         weight, features_of = self._first_weight(members, shared.dtype), dict[int, list[int]]()
+        if self.whitening is not None:
+            # In the weights, the whitening leaves each number a part of its own.
+            start = len(self.ramps.sources) if self.ramps else 0
+            numbers, weight = slice(start, start + len(self.whitening)), weight.clone()
+            weight[..., numbers] = weight[..., numbers] @ self.whitening[:, :-1].to(weight.dtype)
         for feature, source in enumerate(self.sources):
             features_of.setdefault(source, []).append(feature)
         for group in groups:
@@ -194,9 +244,11 @@ class EmbeddingMLP(Path):
         ]
 
     def take_over(self, old: "EmbeddingMLP") -> None:
-        """Give the outputs that `old` gives, which differs from this module in its knots alone."""
-        assert self.ramps
-        assert old.ramps
+        """Give the outputs that `old` gives, which differs from this module in its knots at most."""
+        self.set_dropout(old.dropout_rate)
+        if not self.ramps or not old.ramps or self.ramps.starts.equal(old.ramps.starts):
+            self.load_state_dict(old.state_dict())
+            return
         first, n_old = self.dense.first, len(old.ramps.sources)
         layer = "dense.hidden.0" if self.dense.hidden else "dense.output"
         of_ramps, others = old.dense.first.weight.detach().tensor_split([n_old], dim=2)
@@ -232,6 +284,9 @@ class EmbeddingMLP(Path):
                 member_sums.addmm_(member_weight, vectors)
         return sums
 
+    def _squashed(self, numbers: Tensor) -> Tensor:
+        return squash(numbers, self.squash_limit) if self.squash_limit else numbers
+
     def _first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
         """Return the first layer's weights after the gate: (members, units, features)."""
         weight = pick(self.dense.first.weight, members, dtype)
@@ -248,13 +303,20 @@ class EmbeddingMLP(Path):
         token_weights: Tensor | None = None,
         members: slice = ALL,
         with_ramps: bool = True,
+        whitened: bool = True,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the fixed features (features, rows) and the learnt (members, features, rows)."""
         if codes is None:
             codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
         codes, numbers = codes.T.long(), X.T.contiguous()
         shared = [self.ramps(numbers)] if self.ramps and with_ramps else []
-        shared.append(squash(numbers, self.squash_limit) if self.squash_limit else numbers)
+        numbers = self._squashed(numbers)
+        if whitened and self.whitening is not None:
+            # Small differences between correlated numbers would not survive bfloat16.
+            with torch.autocast(X.device.type, enabled=False):
+                whitening = self.whitening.to(numbers.dtype)
+                numbers = whitening[:, -1:].addmm(whitening[:, :-1], numbers)
+        shared.append(numbers)
         if self.indicators:
             shared.append(self.indicators(codes, X.dtype))
         own = [self.embeddings(codes)] if self.embeddings else []

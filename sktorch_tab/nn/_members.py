@@ -39,6 +39,25 @@ class MemberModule(nn.Module):
         ("dense.output.weight", "adamw"),
     ]
     dense: "DenseStack"
+    active: list[int] = [0]  # noqa: RUF012
+
+    @classmethod
+    def optimizer_groups(cls, arguments: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+        """Return skorch's `param_groups` for the default optimizer."""
+        return [(names, {"rule": rule}) for names, rule in cls.rules]
+
+    @property
+    def recipes(self) -> list["MemberModule"]:
+        """The parts that each learn to predict the target by themselves."""
+        return [self]
+
+    def recipe_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Return the outputs of the `active` recipes: (recipes, members, outputs, rows)."""
+        return self.member_outputs(*args, **kwargs)[None]
+
+    def mixed(self, outputs: Tensor) -> Tensor:
+        """Return the weighted mean over the first axis, which is that of the `active` recipes."""
+        return outputs[0]
 
     @property
     def dtype(self) -> torch.dtype:
@@ -60,6 +79,9 @@ class MemberModule(nn.Module):
         factor, shift = (bias.new_tensor(values).reshape(-1, 1) for values in (factor, shift))
         weight.mul_(factor)
         bias.mul_(factor).add_(shift)
+
+    def start_like(self, other: Any) -> None:
+        """Take over from a trained twin whatever is set before the training, and not in it."""
 
     def for_export(self) -> "MemberModule":
         """Return a copy in float32 that torch's ONNX exporter can follow."""
@@ -134,12 +156,13 @@ class DenseStack(nn.Module):
         dropout: float,
         output_bias: Sequence[float] | None,
         generator: torch.Generator | None,
+        multiplies: bool = False,
     ) -> None:
         super().__init__()
         if activation not in ACTIVATIONS:
             raise ValueError(f"activation must be one of {list(ACTIVATIONS)}. Got {activation!r}.")
         sizes = [n_in, *hidden_layer_sizes]
-        self.activation = activation
+        self.activation, self.multiplies = activation, multiplies
         self.hidden = nn.ModuleList(
             MemberLinear(n_members, *shape, 1.0, generator) for shape in pairwise(sizes)
         )
@@ -163,5 +186,10 @@ class DenseStack(nn.Module):
     def last_hidden(self, x: Tensor, members: slice = ALL) -> Tensor:
         """Return the last hidden layer's activations, given what the first layer returned."""
         for depth, layer in enumerate(self.hidden):
-            x = self.dropout(ACTIVATIONS[self.activation](layer(x, members) if depth else x))
+            x = layer(x, members) if depth else x
+            activated = ACTIVATIONS[self.activation](x)
+            if self.multiplies and not depth:
+                # Each unit is switched by one from the other half, which makes products easy.
+                activated = activated * (2 * x.roll(x.shape[1] // 2, 1).sigmoid())
+            x = self.dropout(activated)
         return x

@@ -1,0 +1,124 @@
+"""The recipes that a table's network is mixed from, and the upkeep of such a mixture."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from sktorch_tab._heads.head import Head
+from sktorch_tab._inputs.scales import MAX_KNOTS
+from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.mixing import Mixer
+from sktorch_tab._training.net import MemberNet
+from sktorch_tab._training.ridge import solve_linear
+from sktorch_tab._training.trainer import rebuild
+
+MAX_WHITENED, WHITENING_ROWS = 1024, 20_000
+# A linear recipe is solved for up to this many features.
+MAX_SOLVED = 1000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one path sees the numbers, and its layers as multiples of the usual width."""
+
+    n_ramps: int = MAX_KNOTS
+    whitens: bool = False
+    layers: tuple[float, ...] = (1, 1)
+    multiplies: bool = False
+
+    def arguments(self, usual: dict[str, Any], sets_layers: bool) -> dict[str, Any]:
+        """Return the arguments of this recipe's path. Numbers without knots stay as they are."""
+        own: dict[str, Any] = {"whitens": False, "multiplies": False}
+        if usual["knots"] is not None:
+            own["knots"] = [_thinned(knots, self.n_ramps) for knots in usual["knots"]]
+            own["whitens"] = self.whitens and 1 < usual["n_numbers"] <= MAX_WHITENED
+        if sets_layers:
+            own["hidden_layer_sizes"] = [
+                round(f * usual["hidden_layer_sizes"][0]) for f in self.layers
+            ]
+            own["multiplies"] = self.multiplies
+        return usual | own
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Some recipes, and their epochs as multiples of the usual: at least, and while loss falls."""
+
+    recipes: tuple[Recipe, ...]
+    epochs: float
+    stretch: float
+
+
+EFFORTS = {
+    "normal": Effort((Recipe(), Recipe(n_ramps=4, whitens=True)), epochs=1, stretch=1),
+    "high": Effort((Recipe(), Recipe(n_ramps=4, whitens=True)), epochs=1, stretch=1),
+}
+
+
+def linear_recipes(usual: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the arguments of a path that is solved rather than trained, if the inputs allow one."""
+    if not 0 < usual["n_numbers"] + sum(usual["cardinalities"]) <= MAX_SOLVED or usual["n_tokens"]:
+        return []
+    flags = [0] * len(usual["cardinalities"])
+    return [
+        usual
+        | {"knots": None, "hidden_layer_sizes": [], "gate_groups": None, "embedding_dim": flags}
+    ]
+
+
+def prepare(net: MemberNet, head: Head, training: EncodedRows, held: EncodedRows) -> Mixer:
+    """Do for a new mixture what needs no epochs, and return what weighs its recipes."""
+    module, some, fixed = net.module_, np.s_[:: 1 + len(training) // WHITENING_ROWS], {}
+    numbers = torch.from_numpy(training.inputs["X"][training.positions[some]])
+    for place, arguments in enumerate(net.module__recipes):
+        path = module.recipes[place]
+        path.learn_whitening(numbers, torch.from_numpy(training.evidence.shares[some]))
+        if not arguments["hidden_layer_sizes"]:
+            fixed[place] = solve_linear(path, head, training, held)
+            module.active.remove(place)
+    return Mixer(held, head.n_outputs, fixed)
+
+
+def drop_unused(net: MemberNet) -> None:
+    """Take the recipes that have no weight out of a trained mixture."""
+    old = net.module_
+    kept = old.shares.nonzero()[:, 0].tolist()
+    if len(kept) < len(old.shares):
+        rebuild(net, recipes=[net.module__recipes[place] for place in kept])
+        net.module_.shares.copy_(old.shares[kept])
+        for path, place in zip(net.module_.recipes, kept, strict=True):
+            path.take_over(old.recipes[place])
+
+
+def add_knots(net: MemberNet, knots: list[list[float]] | None) -> bool:
+    """Give each path those of `knots` that lie beyond its own. Return whether there were any."""
+    old, arguments = net.module_, net.get_params_for("module")
+    before = arguments.get("recipes", [arguments])
+    after = [own["knots"] and list(map(_extended, own["knots"], knots or ())) for own in before]
+    if after == [own["knots"] for own in before]:
+        return False
+    if "recipes" in arguments:
+        rebuild(net, recipes=[own | {"knots": new} for own, new in zip(before, after, strict=True)])
+        net.module_.shares.copy_(old.shares)
+    else:
+        rebuild(net, knots=after[0])
+    for path, old_path in zip(net.module_.recipes, old.recipes, strict=True):
+        path.take_over(old_path)
+    return True
+
+
+def _extended(own: list[float], knots: list[float]) -> list[float]:
+    if len(own) < 2:
+        return own
+    wider = [*(k for k in knots if k < own[0]), *own, *(k for k in knots if k > own[-1])]
+    return wider if len(wider) <= MAX_KNOTS else knots
+
+
+def _thinned(knots: list[float], n_ramps: int) -> list[float]:
+    if len(knots) <= n_ramps + 1 or not n_ramps:
+        return knots if n_ramps else []
+    return [
+        knots[place] for place in np.linspace(0, len(knots) - 1, n_ramps + 1).round().astype(int)
+    ]

@@ -1,0 +1,94 @@
+"""Weights for a network's recipes, from their held-out outputs."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from scipy.special import softmax
+from torch import Tensor
+
+from sktorch_tab._training.batches import EncodedRows
+
+# The pull of the weights towards equal parts, in nats.
+PULL = 2.0
+# A recipe that has had less than this share of an equal part for so many epochs is given up,
+# once this much of the training is done.
+MIN_SHARE, N_EPOCHS, PROGRESS = 0.3, 2, 0.35
+# A linear recipe has next to no noise of its own, which flatters it beside a single member of the
+# others. So it only counts from this weight on.
+MIN_FIXED_SHARE = 0.4
+MAX_VALUES = 2**15
+_ITERATIONS = 6
+
+
+class Mixer:
+    """Sets a `Mixture`'s weights after each epoch, and gives up recipes that fall behind.
+
+    `fixed` has the held-out outputs of recipes that were solved before the training.
+    """
+
+    def __init__(self, held: EncodedRows, n_outputs: int, fixed: dict[int, Tensor]) -> None:
+        self.fixed, self.n_rows = fixed, held.evidence.n_rows
+        # A prime step keeps a sample from falling in with any order of the rows.
+        self.rows = np.argsort(np.arange(len(held)) * 7919 % len(held))[
+            : max(MAX_VALUES // n_outputs, 1000)
+        ]
+        self.rows = self.rows if len(self.rows) < len(held) else np.arange(len(held))
+        self.targets = torch.from_numpy(held.y[self.rows])
+        weights = held.evidence.shares[self.rows]
+        self.weights = torch.from_numpy(weights / weights.sum())
+        self.logits: dict[int, float] = {}
+        self.log_scale, self.misses = 0.0, dict[int, int]()
+
+    def mix(self, net: Any, outputs: Tensor) -> Tensor:
+        """Return the best mix of the active recipes' outputs, of shape (recipes, outputs, rows)."""
+        module = net.module_
+        each = dict(zip(module.active, outputs, strict=True)) | self.fixed
+        shares = self._best_shares(net.criterion_.head, each)
+        if 0 < sum(shares[place] for place in self.fixed) < MIN_FIXED_SHARE:
+            shares = self._best_shares(net.criterion_.head, {p: each[p] for p in module.active})
+            self.fixed = {} if net.progress >= PROGRESS else self.fixed
+        for place in list(module.active):
+            is_behind = shares[place] < MIN_SHARE / len(shares)
+            self.misses[place] = (self.misses.get(place, 0) + 1) * is_behind
+            is_best = shares[place] == max(shares[other] for other in module.active)
+            if self.misses[place] >= N_EPOCHS and net.progress >= PROGRESS and not is_best:
+                module.active.remove(place)
+                del shares[place]
+        total = sum(shares.values())
+        module.shares.copy_(
+            torch.tensor([shares.get(p, 0) / total for p in range(len(module.shares))])
+        )
+        return sum(share / total * each[place] for place, share in shares.items())  # type: ignore[return-value]
+
+    def _best_shares(self, head: Any, each: dict[int, Tensor]) -> dict[int, float]:
+        """Minimise the loss over a softmax of weights and over a scale, which calibration will set."""
+        if len(each) == 1:
+            return dict.fromkeys(each, 1.0)
+        outputs = torch.stack([values[:, self.rows] for values in each.values()])
+        # A classifier's loss is in nats already, and a regressor's is in units of its variance.
+        lowest = float((head.losses(outputs, self.targets, 0.0) @ self.weights).min())
+        unit = 1.0 if head.is_classifier else 2 * lowest + 1e-12
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            shares, scale = softmax(point[:-1]), np.exp(point[-1] * head.is_classifier)
+            factors = torch.from_numpy(shares * scale).requires_grad_()
+            loss = (
+                head.losses(torch.tensordot(factors, outputs, 1)[None], self.targets, 0.0)[0]
+                @ self.weights
+            )
+            slopes = (
+                torch.autograd.grad(loss, factors)[0].numpy() * shares * scale * self.n_rows / unit
+            )
+            value = loss.item() * self.n_rows / unit - PULL * np.log(shares).mean() + point[-1] ** 2
+            by_logit = slopes - shares * slopes.sum() + PULL * (shares - 1 / len(shares))
+            return value, np.r_[by_logit, slopes.sum() * head.is_classifier + 2 * point[-1]]
+
+        start = [*(self.logits.get(place, 0.0) for place in each), self.log_scale]
+        bounds, options = [(-5, 5)] * len(each) + [(-2, 1)], {"maxfun": _ITERATIONS, "gtol": 0.3}
+        *logits, self.log_scale = minimize(
+            objective, start, jac=True, bounds=bounds, options=options
+        ).x
+        self.logits |= dict(zip(each, logits, strict=True))
+        return dict(zip(each, softmax(logits).tolist(), strict=True))
