@@ -53,6 +53,10 @@ def ours(X, classify, seed, threads):
     return (TabularClassifier if classify else TabularRegressor)(random_state=seed, device="cpu")
 
 
+def ours_high(X, classify, seed, threads):
+    return ours(X, classify, seed, threads).set_params(effort="high")
+
+
 def catboost(X, classify, seed, threads):
     from catboost import CatBoostClassifier, CatBoostRegressor
 
@@ -102,8 +106,10 @@ def realmlp(X, classify, seed, threads):
 
 
 OURS = "sktorch-tab"
+EFFORTS = {"normal": OURS, "high": f"{OURS} high"}
 MODELS = {
     OURS: ours,
+    EFFORTS["high"]: ours_high,
     "CatBoost": catboost,
     "LightGBM": lightgbm,
     "scikit-learn MLP": sklearn_mlp,

@@ -31,14 +31,20 @@ def summary(results):
     cells = by_model(results, "loss").map("{:.5g}".format) + by_model(results, "fit_s").map(
         " ({:.1f})".format
     )
-    coverage = results.set_index("table")["coverage"].dropna()
+    coverage = by_model(results, "coverage").dropna(how="all").dropna(how="all", axis=1)
     return "\n\n".join(
         [
             overall.to_markdown(floatfmt=["", ".3f", ".3f", ".0f", ".3f", ".3f"]),
             cells.to_markdown(),
-            f"90% intervals cover: {coverage.round(3).to_dict()}",
+            *(f"90% intervals of {m} cover: {c.round(3).to_dict()}" for m, c in coverage.items()),
         ]
     )
+
+
+def plain_ticks(ax):
+    """Label logarithmic axes with ordinary numbers."""
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
 
 
 def plot(results):
@@ -61,7 +67,6 @@ def plot(results):
         tick for tick in (0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 3, 5) if tick < 1.1 * loss.max(axis=None)
     ]
     ax.set_yticks(ticks)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+    plain_ticks(ax)
     figure.legend(loc="outside right center", frameon=False, labelspacing=1)
     return figure

@@ -11,10 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import log_loss, root_mean_squared_error
-from table_peers import MODELS, OURS
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from table_peers import EFFORTS, MODELS
 from table_report import plot, summary
 from timing import Results, limited, timed
+
+METRICS = {
+    "rmse": lambda model, X, y: root_mean_squared_error(y, model.predict(X)),
+    "log_loss": lambda model, X, y: log_loss(y, model.predict_proba(X), labels=model.classes_),
+    "1-auc": lambda model, X, y: 1 - roc_auc_score(y, model.predict_proba(X)[:, 1]),
+}
 
 
 def read_tables(folder):
@@ -30,19 +36,23 @@ def read_split(path, train_rows):
     return X[:train_rows], y[:train_rows], X[train_rows:], y[train_rows:]
 
 
-def measure(name, split, classify, seed=0, threads=1, **parameters):
+def measure(name, split, classify, seed=0, threads=1, metric=None, **parameters):
     """Return the test loss, the seconds of the fit, and what our 90% intervals cover."""
     X, y, X_test, y_test = split
     model = MODELS[name](X, classify, seed, threads).set_params(**parameters)
     with limited(threads), warnings.catch_warnings(action="ignore"):
         seconds, coverage = timed(model.fit, X, y)[1], np.nan
-        if classify:
-            loss = log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
-        else:
-            loss = root_mean_squared_error(y_test, model.predict(X_test))
-        if name == OURS and not classify:
+        loss = METRICS[metric or ("log_loss" if classify else "rmse")](model, X_test, y_test)
+        if name in EFFORTS.values() and not classify:
             coverage = y_test.between(*model.predict_interval(X_test).T).mean()
     return {"loss": loss, "fit_s": seconds, "coverage": coverage}
+
+
+def warm_up(names):
+    """Fit each model once, so that no timed fit pays for an import."""
+    tiny = [pd.DataFrame({"x": np.arange(50.0)}), pd.Series(np.arange(50.0))] * 2
+    for name in names:
+        measure(name, tiny, False)
 
 
 def main():
@@ -54,9 +64,7 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     args = parser.parse_args()
     settings = {"seed": args.seed, "threads": args.threads}
-    tiny = [pd.DataFrame({"x": np.arange(50.0)}), pd.Series(np.arange(50.0))] * 2
-    for name in args.models:
-        measure(name, tiny, False)  # No timed fit should pay for an import.
+    warm_up(args.models)
     tables = []
     for table, classify, split in read_tables(args.folder):
         tables.append(table)
