@@ -1,21 +1,28 @@
 """Which groups of rows are worth a count and a target mean."""
 
+from dataclasses import replace
 from itertools import combinations
+from math import prod
 
 import numpy as np
 import pandas as pd
 
 from sktorch_tab._inputs.scales import are_steps, even_points
-from sktorch_tab._inputs.tables.keys import Key, cells_of
+from sktorch_tab._inputs.tables.keys import Key, fewest_rows, joined
 from sktorch_tab._inputs.tables.target_means import Supervision
 
 # With fewer levels than this, the network learns them well enough by itself.
 MIN_LEVELS = 20
 FINE_BINS, COARSE_BINS = 255, 16
 MIN_ROWS_FOR_FINE_BINS = 1000
-MAX_PAIRED, MAX_PAIRS = 12, 8
+MAX_PAIRED, MAX_CHOSEN, MAX_COMBINED = 12, 8, 4
+# This many of the best combinations of each length are tried with one key more.
+N_GROWN = 2
+# Each summary of the target costs a search of its own, so only the first few have a say,
+# and fewer where they would hold more values than this.
+MAX_JUDGES, MAX_JUDGED_VALUES = 2, 250_000
 # How many standard errors a gain must have. A useless mean is one more thing to overfit.
-FINE_EVIDENCE, PAIR_EVIDENCE = 8.0, 5.0
+FINE_EVIDENCE, PAIR_EVIDENCE, GROWTH_EVIDENCE = 8.0, 5.0, 2.0
 
 
 def fine_keys(
@@ -56,33 +63,71 @@ def _beyond_ramps(
     return target - (basis @ weights)[cells]
 
 
-def key_pairs(
+def key_combinations(
     keys: list[Key], read: dict[int, np.ndarray], supervision: Supervision
 ) -> list[list[Key]]:
-    """Return, one after another, the pairs whose means say the most that is not yet known."""
+    """Return, one after another, the combinations whose means say the most that is not known."""
     keys = sorted(keys, key=lambda key: -key.size)[:MAX_PAIRED]
-    pairs = [
-        [a, b] for a, b in combinations(keys, 2) if a.reading != b.reading and a.size > MIN_LEVELS
-    ]
-    if not pairs or len(supervision.summaries) > 1:
+
+    def is_allowed(members: tuple[int, ...]) -> bool:
+        sizes = [keys[i].size for i in members]
+        is_varied = len({keys[i].reading for i in members}) == len(members)
+        return is_varied and max(sizes) > MIN_LEVELS and prod(sizes) <= np.iinfo(np.int64).max
+
+    fresh: list[tuple[int, ...]] = [*filter(is_allowed, combinations(range(len(keys)), 2))]
+    if not fresh:
         return []
+    n_judges = np.clip(MAX_JUDGED_VALUES // len(supervision.folds), 1, MAX_JUDGES)
+    judges = replace(supervision, summaries=supervision.summaries[:n_judges])
+    groups = [key.of(read[key.reading]) for key in keys]
 
-    def means(keys: list[Key]) -> np.ndarray:
-        places, known = pd.factorize(np.r_[0, cells_of(keys, read)])
-        return supervision.means(places[1:], len(known))[1][0]
+    def means(members: tuple[int, ...]) -> list[np.ndarray]:
+        cells = groups[members[0]]
+        for i in members[1:]:
+            cells = joined(cells, groups[i], keys[i].size)
+        places, known = pd.factorize(np.r_[0, cells])
+        return judges.means(places[1:], len(known), fewest_rows(len(members)))[1]
 
-    target = supervision.summaries[0]
-    singles = np.column_stack([np.ones(len(target)), *(means([key]) for key in keys)])
-    basis = np.linalg.qr(singles).Q
-    rest = np.array([target, *map(means, pairs)])
-    rest -= rest @ basis @ basis.T
+    singles = np.stack([np.ones_like(judges.summaries, float), *map(means, np.ndindex(len(keys)))])
+    basis = np.linalg.qr(singles.transpose(1, 2, 0)).Q
+
+    def beyond_singles(candidates: list[list[np.ndarray]]) -> np.ndarray:
+        """Return what the keys alone leave, of shape (summaries, candidates, rows)."""
+        values = np.stack(candidates, axis=1, dtype=float)
+        return values - values @ basis @ basis.transpose(0, 2, 1)
+
+    target, tried, rests = beyond_singles([judges.summaries]), [], []
+    while fresh:
+        tried += fresh
+        rests.append(beyond_singles([*map(means, fresh)]))
+        evidence = _evidence(rests[-1], target)
+        best = [fresh[i] for i in np.argsort(-evidence)[:N_GROWN] if evidence[i] > GROWTH_EVIDENCE]
+        grown = {tuple(sorted((*members, i))) for members in best for i in range(len(keys))}
+        fresh = [m for m in sorted(grown) if len(m) <= MAX_COMBINED and is_allowed(m)]
+    chosen = _most_telling(np.concatenate(rests, axis=1), target)
+    return [[keys[i] for i in tried[place]] for place in chosen]
+
+
+def _evidence(candidates: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return each candidate's agreement with the target, in standard errors over all summaries."""
+    products = (candidates @ target.transpose(0, 2, 1))[..., 0]
+    n_summaries, _, n_rows = target.shape
+    return (products / _norms(candidates) / _norms(target)).sum(0) * (n_rows / n_summaries) ** 0.5
+
+
+def _norms(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...i,...i", values, values)) + 1e-6
+
+
+def _most_telling(candidates: np.ndarray, target: np.ndarray) -> list[int]:
+    """Return the places of the best candidates, each judged by what the earlier ones leave."""
     chosen = []
-    for _ in range(MAX_PAIRS):
-        norms = np.linalg.norm(rest, axis=1) + 1e-6
-        evidence = rest[1:] @ rest[0] / norms[1:] / norms[0] * len(target) ** 0.5
-        if evidence[best := evidence.argmax()] < PAIR_EVIDENCE:
+    for _ in range(MAX_CHOSEN):
+        evidence = _evidence(candidates, target)
+        if evidence[best := int(evidence.argmax())] < PAIR_EVIDENCE:
             break
-        chosen.append(pairs[best])
-        unit = rest[best + 1] / norms[best + 1]
-        rest -= np.outer(rest @ unit, unit)
+        chosen.append(best)
+        unit = candidates[:, [best]] / _norms(candidates[:, [best]])[..., None]
+        for values in (candidates, target):
+            values -= values @ unit.transpose(0, 2, 1) * unit
     return chosen

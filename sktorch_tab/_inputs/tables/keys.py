@@ -54,10 +54,19 @@ class Search:
     has_ramps: bool
 
 
+def fewest_rows(n_keys: int) -> int:
+    """Return the rows that a cell needs. One row's many levels and its target would be that row."""
+    return 1 if n_keys <= 2 else 2
+
+
 def cells_of(keys: list[Key], read: dict[int, Any]) -> np.ndarray:
-    """Return each row's group under one key, or a number for its pair of groups under two."""
-    first = keys[0].of(read[keys[0].reading])
-    if len(keys) == 1:
-        return first
-    second = keys[1].of(read[keys[1].reading])
-    return (first.astype(np.int64) * keys[1].size + second) * ((first > 0) & (second > 0))
+    """Return each row's group under one key, or a number for its groups under several."""
+    cells = keys[0].of(read[keys[0].reading])
+    for key in keys[1:]:
+        cells = joined(cells, key.of(read[key.reading]), key.size)
+    return cells
+
+
+def joined(cells: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+    """Return a number for each row's cell and its group among `size`, or 0 if it lacks either."""
+    return (cells.astype(np.int64) * size + groups) * ((cells > 0) & (groups > 0))

@@ -1,4 +1,4 @@
-"""Counts and target means of the groups of rows that share a level, an interval, or two."""
+"""Counts and target means of the groups of rows that share a level, an interval, or several."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from sktorch_tab._graph import Graph
 from sktorch_tab._inputs.blocks import Block, NumberBlock
 from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.tables.column import Column, Lesson
-from sktorch_tab._inputs.tables.keys import Key, cells_of
+from sktorch_tab._inputs.tables.keys import Key, cells_of, fewest_rows
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._storage.records import stored
 
@@ -27,7 +27,7 @@ MIN_RAMP_WIDTH = 0.2
 @stored("statistics")
 @dataclass(frozen=True)
 class Statistics:
-    """What is known about each group of one key or two, as scaled numbers."""
+    """What is known about each group of one key or several, as scaled numbers."""
 
     keys: list[Key]
     known: np.ndarray  # The cells that have a column in `table`, rising. The first is 0.
@@ -41,25 +41,27 @@ class Statistics:
     ) -> tuple[Self, list[np.ndarray]]:
         """Return the statistics, and the training rows' numbers, none from its own target."""
         places, known = pd.factorize(np.r_[0, cells_of(keys, read)], sort=True)
-        places, found = places[1:], []
+        places, found, min_rows = places[1:], [], fewest_rows(len(keys))
         if len(keys) == 1 and keys[0].edges is None:
             found.append(("count", *_log_counts(places, len(known), lesson.distinct)))
         if supervision:
-            name = "pair means" if len(keys) > 1 else "target mean"
-            means = zip(supervision.summaries, *supervision.means(places, len(known)), strict=True)
-            for summary, table, crossed in means:
+            name = {1: "target mean", 2: "pair means"}.get(len(keys), "combination means")
+            means = supervision.means(places, len(known), min_rows)
+            for summary, table, crossed in zip(supervision.summaries, *means, strict=True):
                 products = ((summary - summary[lesson.distinct].mean()) * crossed)[lesson.distinct]
                 if products.sum() > MEAN_EVIDENCE * np.linalg.norm(products):
                     found.append((name, table, crossed))
         n_bins = min(lesson.n_bins, MAX_BINS) if len(found) <= 2 else 0
+        is_kept = np.bincount(places[lesson.distinct], minlength=len(known)) >= min_rows
+        is_kept |= (known == 0) | (min_rows == 1)
         names, tables, series, knots = [], [], [], []
         for name, table, values in found:
             if scale := Scale.learn(values, None, "ramps", n_bins):
                 names.append(name)
-                tables.append(scale.apply(table))
+                tables.append(scale.apply(table[is_kept]))
                 series.append(scale.apply(values).astype(np.float32))
                 knots.append(_spaced(scale.knots))
-        return cls(keys, known, np.array(tables, np.float32), names, knots), series
+        return cls(keys, known[is_kept], np.array(tables, np.float32), names, knots), series
 
     def blocks(self, readings: Sequence[Column]) -> list[Block]:
         """Return one block for each number."""
@@ -77,8 +79,8 @@ class Statistics:
     def onnx_encode(self, graph: Graph, read: dict[int, str]) -> list[str]:
         """Return what `encode` gives, each of shape (rows, 1)."""
         cells, *others = (key.to_onnx(graph, read[key.reading]) for key in self.keys)
-        if others:
-            cells = graph("Add", graph("Mul", cells, self.keys[1].size), others[0])
+        for key, groups in zip(self.keys[1:], others, strict=True):
+            cells = graph("Add", graph("Mul", cells, key.size), groups)
         places = graph.look_up(cells, self.known.astype(np.int64), range(len(self.known)), 0)
         return [graph("Gather", numbers, places) for numbers in self.table]
 

@@ -13,7 +13,7 @@ from sktorch_tab._inputs.tables.column import Column, Lesson, column_at, recogni
 from sktorch_tab._inputs.tables.encoder import TableEncoder, only_level
 from sktorch_tab._inputs.tables.entities import Entities, find_entities
 from sktorch_tab._inputs.tables.feed import learn_feeds
-from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_pairs
+from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_combinations
 from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._inputs.tables.quantity import Quantity
@@ -109,7 +109,7 @@ class TableSurvey:
         supervision: Supervision | None,
         lesson: Lesson,
     ) -> list[list[Key]]:
-        """Return the keys, alone or in pairs, whose groups get counts and target means."""
+        """Return the keys, alone or combined, whose groups get counts and target means."""
         some = supervision[self.searched] if supervision else None
         search = Search(
             self.distinct, self.searched, some, self.entities, lesson.encoding == "ramps"
@@ -120,4 +120,4 @@ class TableSurvey:
         if not some:
             return singles
         values = {key.reading: read[key.reading][self.searched] for key in keys}
-        return singles + key_pairs(keys, values, some)
+        return singles + key_combinations(keys, values, some)

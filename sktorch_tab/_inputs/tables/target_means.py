@@ -23,11 +23,14 @@ class Supervision:
         summaries = [summary[rows] for summary in self.summaries]
         return Supervision(summaries, take(self.weights, rows), self.folds[rows])
 
-    def means(self, keys: np.ndarray, n_keys: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    def means(
+        self, keys: np.ndarray, n_keys: int, min_rows: int = 1
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return how far each key's mean target is from the overall mean.
 
         The first result, of shape (summaries, keys), is for new rows. The second has each
-        training row's value, from the other folds alone. Key 0 stands for no group.
+        training row's value, from the other folds alone. Key 0 stands for no group, and a
+        mean of fewer than `min_rows` rows counts as none.
         """
         n_folds = int(self.folds.max()) + 1
         cells = keys.astype(np.int64) * n_folds + self.folds
@@ -40,6 +43,7 @@ class Supervision:
             return np.hstack([whole - sums, whole])
 
         counts, tables, crossed = totals(weights), [], []
+        has_enough = (counts if weights is None else totals(None)) >= min_rows
         for summary in self.summaries:
             sums = totals(summary if weights is None else summary * weights)
             # Each fold has its own overall mean; a shared one would betray the fold's labels.
@@ -47,6 +51,7 @@ class Supervision:
             shifts = (sums - counts * overall) / (
                 counts + _smoothing(summary, sums[:, -1], counts[:, -1], weights)
             )
+            shifts *= has_enough
             shifts[0] = 0
             tables.append(shifts[:, -1])
             crossed.append(shifts[keys, self.folds])
