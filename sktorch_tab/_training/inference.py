@@ -13,7 +13,8 @@ from sktorch_tab._training.batches import EncodedRows, as_tensor, dense, values_
 from sktorch_tab.nn._members import ALL, MemberModule
 
 # A chunk's activations should stay in the processor's cache.
-CHUNK_ROWS = 1024
+# Rows that lie a power of two apart would compete for the same few places in it.
+CHUNK_ROWS = 1008
 CHUNK_VALUES = 2**17
 GPU_CHUNK_FACTOR = 32
 # Up to here float64 costs next to nothing, and a row's answer is the same among any others.
@@ -56,7 +57,7 @@ def by_chunks(
     outputs = []
     with torch.inference_mode():
         if n_rows >= MANY_ROWS and not is_small:
-            module = module.for_many_rows(members)
+            module = module.for_many_rows(members, n_rows)
         for start in range(0, n_rows, chunk):
             batch = {
                 name: as_tensor(dense(data[start : start + chunk]), device)

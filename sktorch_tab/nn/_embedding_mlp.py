@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from copy import copy
+from itertools import accumulate
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps, squash
 from sktorch_tab.nn._layers import add_constants
 from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator, pick
 from sktorch_tab.nn._paths import Group, Path
+from sktorch_tab.nn._sum_table import SumTable
 
 AUTO_WIDTH = 8
 MAX_INDICATORS = 16
@@ -21,6 +23,8 @@ RAMP_HEIGHT = 0.75
 SQUASH_LIMIT = 3.0
 # Whitening leaves alone what has less than this share of a number's variance, or this deviation.
 WHITENING_FLOOR, MIN_DEVIATION = 0.03, 0.25
+# Level vectors are multiplied out in advance up to this many values.
+MAX_TABULATED = 2**23
 
 
 class EmbeddingMLP(Path):
@@ -82,8 +86,8 @@ class EmbeddingMLP(Path):
     rules: ClassVar = [("gate", "gate"), *MemberModule.rules]
     feature_gates: Tensor
     whitening: Tensor | None
-    # The members, the ramps' table and the other weights, in a copy that is to predict many rows.
-    _tabulated: tuple[slice, Tensor, Tensor] | None = None
+    # In a copy that is to predict many rows: the members, a table and the weights not in it.
+    _tabulated: tuple[slice, SumTable, Tensor] | None = None
 
     def __init__(
         self,
@@ -109,7 +113,7 @@ class EmbeddingMLP(Path):
         seed: int | None = None,
     ) -> None:
         super().__init__()
-        self.n_members, self.n_codes = n_members, len(cardinalities)
+        self.n_members, self.n_numbers, self.n_codes = n_members, n_numbers, len(cardinalities)
         widths = embedding_widths(embedding_dim, cardinalities, has_shares=bool(level_shares))
         flagged = {c: shares for c, shares in enumerate(level_shares or ()) if not widths[c]}
         embedded = {c: (cardinalities[c], width) for c, width in enumerate(widths) if width}
@@ -153,7 +157,7 @@ class EmbeddingMLP(Path):
     def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
         """Return the first layer's sums, of shape (members, units, rows)."""
         if self._tabulated and self._tabulated[0] == members:
-            return self._looked_up(X, *self._tabulated, inputs)
+            return self._looked_up(X, *self._tabulated, **inputs)
         shared, own = self._features(X, members=members, **inputs)
         weight = self._first_weight(members, shared.dtype)
         bias = pick(self.dense.first.bias, members, shared.dtype)
@@ -170,7 +174,7 @@ class EmbeddingMLP(Path):
         return int(self.dense.first.weight.shape[1])
 
     def learn_whitening(self, numbers: Tensor, weights: Tensor) -> None:
-        """Make these numbers, of shape (rows, numbers), uncorrelated while each stays near itself."""
+        """Make these numbers, (rows, numbers), uncorrelated while each stays near itself."""
         if self.whitening is None:
             return
         numbers, weights = self._squashed(numbers.double()), weights / weights.sum()
@@ -209,9 +213,7 @@ class EmbeddingMLP(Path):
         weight, features_of = self._first_weight(members, shared.dtype), dict[int, list[int]]()
         if self.whitening is not None:
             # In the weights, the whitening leaves each number a part of its own.
-            start = len(self.ramps.sources) if self.ramps else 0
-            numbers, weight = slice(start, start + len(self.whitening)), weight.clone()
-            weight[..., numbers] = weight[..., numbers] @ self.whitening[:, :-1].to(weight.dtype)
+            weight = self._with_whitening(weight)[0]
         for feature, source in enumerate(self.sources):
             features_of.setdefault(source, []).append(feature)
         for group in groups:
@@ -244,7 +246,7 @@ class EmbeddingMLP(Path):
         ]
 
     def take_over(self, old: "EmbeddingMLP") -> None:
-        """Give the outputs that `old` gives, which differs from this module in its knots at most."""
+        """Give the outputs of `old`, which differs from this module in its knots at most."""
         self.set_dropout(old.dropout_rate)
         if not self.ramps or not old.ramps or self.ramps.starts.equal(old.ramps.starts):
             self.load_state_dict(old.state_dict())
@@ -258,31 +260,68 @@ class EmbeddingMLP(Path):
             gated = module._first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
             first.bias.detach().add_(gated @ ramps.means, alpha=sign)
 
-    def for_many_rows(self, members: slice) -> MemberModule:
-        """Return a module that looks the ramps up instead of multiplying them."""
-        if not self.ramps:
+    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
+        """Return a module that looks ramps and levels up instead of multiplying them."""
+        if not (self.squash_limit or self.indicators or self.embeddings):
             return self
         weight = self._first_weight(members, self.dtype)
-        of_ramps, others = weight.tensor_split([len(self.ramps.sources)], dim=2)
-        table = self.ramps.table(of_ramps.flatten(0, 1), self.dense.first.bias[members].flatten())
+        bias = self.dense.first.bias[members].flatten()
+        if self.whitening is not None:
+            weight, shift = self._with_whitening(weight)
+            bias = bias + shift.flatten()
+        n_ramps, n_flags = (len(p.sources) if p else 0 for p in (self.ramps, self.indicators))
+        edges = list(accumulate([n_ramps, self.n_numbers, n_flags]))
+        by_feature = weight.flatten(0, 1).T.contiguous()
+        of_ramps, of_numbers, of_flags, of_learnt = by_feature.tensor_split(edges)
+        of_knots, n_left = [], len(of_learnt)
+        if self.ramps:
+            of_knots, bias = self.ramps.table(of_ramps), bias - self.ramps.means[:, 0] @ of_ramps
+        of_codes = self.indicators.tables(of_flags) if self.indicators else {}
+        # A level costs as much to multiply out as a row does.
+        max_levels = min(n_rows, MAX_TABULATED // len(bias))
+        if self.embeddings and len(self.embeddings.weight) <= max_levels:
+            of_codes |= self.embeddings.tables(of_learnt[: len(self.embeddings.sources)], members)
+            n_left -= len(self.embeddings.sources)
+        table = SumTable(bias, of_numbers, of_knots, of_codes, bool(self.squash_limit))
         twin = copy(self)
-        twin._tabulated = members, table, others
+        twin._tabulated = members, table, weight[..., len(self.sources) - n_left :].clone()
         return twin
 
     def _looked_up(
-        self, X: Tensor, members: slice, table: Tensor, weight: Tensor, inputs: dict[str, Any]
+        self,
+        X: Tensor,
+        members: slice,
+        table: SumTable,
+        weight: Tensor,
+        codes: Tensor | None = None,
+        **tokens: Tensor,
     ) -> Tensor:
         """The lookup gives the rows first, and the rest is added that way round to spare a copy."""
-        assert self.ramps
-        shared, own = self._features(X, members=members, with_ramps=False, **inputs)
-        of_shared, of_own = weight.tensor_split([len(shared)], dim=2)
-        numbers = X if "codes" in inputs else X[:, self.n_codes :]
-        sums = self.ramps.look_up(numbers.T, table).addmm_(shared.T, of_shared.flatten(0, 1).T)
-        sums = sums.T.unflatten(0, weight.shape[:2])
-        if own is not None:
-            for member_sums, vectors, member_weight in zip(sums, own, of_own, strict=True):
+        numbers, codes = self._rows_last(X, codes)
+        knots = self.ramps.between_knots(numbers) if self.ramps else None
+        sums = table(self._squashed(numbers), codes, knots).T.unflatten(0, weight.shape[:2])
+        if n_left := weight.shape[2]:
+            has_levels = n_left > (self.bag.weight.shape[2] if self.bag else 0)
+            own = self._learnt(codes if has_levels else None, members, X.dtype, **tokens)
+            assert own is not None
+            for member_sums, vectors, member_weight in zip(sums, own, weight, strict=True):
                 member_sums.addmm_(member_weight, vectors)
         return sums
+
+    def _with_whitening(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Return first weights for numbers that are not whitened, and what the biases then lack."""
+        assert self.whitening is not None
+        start = len(self.ramps.sources) if self.ramps else 0
+        numbers, weight = slice(start, start + self.n_numbers), weight.clone()
+        product = weight[..., numbers] @ self.whitening.to(weight.dtype)
+        weight[..., numbers] = product[..., :-1]
+        return weight, product[..., -1]
+
+    def _rows_last(self, X: Tensor, codes: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the numbers and the codes, each of shape (columns, rows)."""
+        if codes is None:
+            codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
+        return X.T.contiguous(), codes.T.long()
 
     def _squashed(self, numbers: Tensor) -> Tensor:
         return squash(numbers, self.squash_limit) if self.squash_limit else numbers
@@ -292,24 +331,23 @@ class EmbeddingMLP(Path):
         weight = pick(self.dense.first.weight, members, dtype)
         if self.gate is None:
             return weight
-        return weight * pick(self.gate, members, dtype).index_select(2, self.feature_gates)
+        gates = pick(self.gate, members, dtype).index_select(2, self.feature_gates)
+        # For a few rows, one more copy of the weights would cost as much as the product.
+        is_spare_copy = not torch.is_grad_enabled() and dtype != self.gate.dtype
+        return weight.mul_(gates) if is_spare_copy else weight * gates
 
     def _features(
         self,
         X: Tensor,
         *,
         codes: Tensor | None = None,
-        tokens: Tensor | None = None,
-        token_weights: Tensor | None = None,
         members: slice = ALL,
-        with_ramps: bool = True,
         whitened: bool = True,
+        **tokens: Tensor,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the fixed features (features, rows) and the learnt (members, features, rows)."""
-        if codes is None:
-            codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
-        codes, numbers = codes.T.long(), X.T.contiguous()
-        shared = [self.ramps(numbers)] if self.ramps and with_ramps else []
+        numbers, codes = self._rows_last(X, codes)
+        shared = [self.ramps(numbers)] if self.ramps else []
         numbers = self._squashed(numbers)
         if whitened and self.whitening is not None:
             # Small differences between correlated numbers would not survive bfloat16.
@@ -319,10 +357,21 @@ class EmbeddingMLP(Path):
         shared.append(numbers)
         if self.indicators:
             shared.append(self.indicators(codes, X.dtype))
-        own = [self.embeddings(codes)] if self.embeddings else []
+        return _joined(shared, 0), self._learnt(codes, members, X.dtype, **tokens)
+
+    def _learnt(
+        self,
+        codes: Tensor | None,
+        members: slice,
+        dtype: torch.dtype,
+        tokens: Tensor | None = None,
+        token_weights: Tensor | None = None,
+    ) -> Tensor | None:
+        """Return the vectors of the levels, if `codes` are given, and then those of the tokens."""
+        own = [self.embeddings(codes)] if self.embeddings and codes is not None else []
         if self.bag:
             own.append(self.bag(tokens, token_weights))
-        return _joined(shared, 0), pick(_joined(own, 1), members, X.dtype) if own else None
+        return pick(_joined(own, 1), members, dtype) if own else None
 
 
 def _joined(parts: Sequence[Tensor | None], dim: int) -> Tensor:

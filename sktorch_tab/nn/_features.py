@@ -40,7 +40,8 @@ class Ramps(nn.Module):
         columns, low, high, means = torch.tensor(ramps, dtype=torch.float64).reshape(-1, 4).T
         self.sources = [ramp[0] for ramp in ramps]
         ramped = {column: points for column, points in enumerate(knots) if len(points) > 1}
-        inner = torch.full((len(ramped), max(map(len, knots)) - 1), torch.inf, dtype=torch.float32)
+        # No value is past the padding, not even an infinite one.
+        inner = torch.full((len(ramped), max(map(len, knots)) - 1), torch.nan, dtype=torch.float32)
         for row, points in zip(inner, ramped.values(), strict=True):
             row[: len(points) - 2] = torch.tensor(points[1:-1])
         firsts = [0, *accumulate(len(points) - 1 for points in ramped.values())][:-1]
@@ -65,28 +66,33 @@ class Ramps(nn.Module):
         lengths = own.minimum(theirs.T) - self.starts.maximum(other.starts.T)
         return lengths.relu() / (own - self.starts) * (self.columns[:, None] == other.columns)
 
-    def table(self, weight: Tensor, bias: Tensor) -> Tensor:
-        """Return what each column adds to `(weight @ self(x)).T + bias` at each of its knots."""
-        steps = functional.pad(weight.T * self.height, (0, 0, 0, 1))
-        edges = [*self.firsts[:, 0].tolist(), len(self.sources)]
-        parts = [steps[[-1, *range(first, end)]].cumsum(0) for first, end in pairwise(edges)]
-        parts[0] += bias - self.means.T.to(weight.dtype) @ weight.T
-        return torch.cat(parts)
+    def table(self, weight: Tensor) -> list[Tensor]:
+        """Return what each column's ramps have added by each of its knots: (knots, sums).
 
-    def look_up(self, x: Tensor, table: Tensor) -> Tensor:
-        """Return the sums that `table` was made for, without making the ramps.
+        `weight` has shape (ramps, sums). The first knots add nothing, as `means` is left out.
+        """
+        steps = (weight * self.height).tensor_split(self.firsts[1:, 0].tolist())
+        return [functional.pad(part, (0, 0, 1, 0)).cumsum(0) for part in steps]
+
+    def between_knots(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return places in the joined `table`, and their shares in the sums: (terms, rows).
 
         All but one of a column's ramps are flat at any value, so their weighted sum lies between
         two neighbouring rows of the table.
         """
         values = x.index_select(0, self.ramped)
         # With so few knots, counting those passed is several times as quick as searchsorted.
-        ramp = (values[:, None] - self.inner_knots).sign_().relu_().sum(1).long() + self.firsts
-        rise = (values - self.starts.take(ramp)) * self.slopes.take(ramp)
-        rise = rise.div_(self.height).clamp_(0, 1)
-        below = ramp + torch.arange(len(ramp), device=x.device)[:, None]
-        rows, shares = torch.cat([below, below + 1]).T, torch.cat([1 - rise, rise]).T
-        return functional.embedding_bag(rows, table, mode="sum", per_sample_weights=shares)
+        is_past = values.new_empty(*self.inner_knots.shape[:2], x.shape[1])
+        passed = torch.ge(values[:, None], self.inner_knots, out=is_past).sum(1)
+        ramp = passed.int().add_(self.firsts.int())
+        start, slope = (
+            of_ramps.view(-1).index_select(0, ramp.view(-1)).view_as(ramp)
+            for of_ramps in (self.starts, self.slopes)
+        )
+        rise = values.sub_(start).mul_(slope).div_(self.height).clamp_(0, 1)
+        below = ramp.add_(torch.arange(len(ramp), dtype=ramp.dtype, device=x.device)[:, None])
+        # A first knot adds nothing, and a share of zero lets it be skipped.
+        return torch.cat([below, below + 1]), torch.cat([(1 - rise).mul_(passed.sign_()), rise])
 
 
 def squash(x: Tensor, limit: float) -> Tensor:
@@ -122,6 +128,13 @@ class Indicators(nn.Module):
         known = (codes > 0).to(dtype)
         flags = known.index_select(0, self.owners).mul_(-self.shares)
         return flags.scatter_add_(0, (codes - 1).clamp(min=0) + self.offsets, known)
+
+    def tables(self, weight: Tensor) -> dict[int, Tensor]:
+        """Return what each column's codes add, (codes, sums), given weights (flags, sums)."""
+        edges = self.offsets[1:, 0].tolist()
+        each = zip(weight.tensor_split(edges), self.shares.tensor_split(edges), strict=True)
+        tables = (functional.pad(own - (shares * own).sum(0), (0, 0, 1, 0)) for own, shares in each)
+        return dict(zip(self.columns.tolist(), tables, strict=True))
 
 
 class Embeddings(nn.Module):
@@ -177,6 +190,16 @@ class Embeddings(nn.Module):
         return {
             c: table[..., : self.shapes[c][1]] for c, table in zip(self.shapes, tables, strict=True)
         }
+
+    def tables(self, weight: Tensor, members: slice) -> dict[int, Tensor]:
+        """Return what each column's codes add, (codes, sums), given weights (features, sums)."""
+        each = weight.split([width for _, width in self.shapes.values()])
+        tables = {}
+        for (column, vectors), own in zip(self.vectors().items(), each, strict=True):
+            chosen = vectors[:, members]
+            by_member = own.unflatten(1, (chosen.shape[1], -1))
+            tables[column] = torch.einsum("cmf,fmu->cmu", chosen, by_member).flatten(1)
+        return tables
 
 
 class Bag(nn.Module):

@@ -4,6 +4,7 @@ Activations have shape (members, features, rows). With the rows last, a layer wh
 all members share is a single matrix product.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from itertools import pairwise
@@ -99,7 +100,7 @@ class MemberModule(nn.Module):
         """Return a module that takes float64 inputs, leaving this one as it is."""
         return deepcopy(self).double()
 
-    def for_many_rows(self, members: slice) -> "MemberModule":
+    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> "MemberModule":
         """Return a module with the same outputs for `members`, prepared to predict many rows."""
         return self
 
@@ -190,6 +191,13 @@ class DenseStack(nn.Module):
             activated = ACTIVATIONS[self.activation](x)
             if self.multiplies and not depth:
                 # Each unit is switched by one from the other half, which makes products easy.
-                activated = activated * (2 * x.roll(x.shape[1] // 2, 1).sigmoid())
+                activated = activated * (2 * _halves_swapped(x).sigmoid())
             x = self.dropout(activated)
         return x
+
+
+def _halves_swapped(x: Tensor) -> Tensor:
+    if x.shape[1] % 2:
+        return x.roll(x.shape[1] // 2, 1)
+    # Unlike a roll, a flip keeps the layout of looked-up sums, and mixing layouts is slow.
+    return x.unflatten(1, (2, -1)).flip(1).flatten(1, 2)

@@ -1,5 +1,6 @@
 """Several unlike paths over the same inputs, with a weight for each."""
 
+import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any
@@ -28,7 +29,7 @@ class Mixture(Path):
             EmbeddingMLP(**arguments, output_bias=output_bias, seed=seed + place)
             for place, arguments in enumerate(recipes)
         )
-        self.n_members = self.paths[0].n_members
+        self.n_members = self.recipes[0].n_members
         self.register_buffer(
             "shares", torch.full((len(recipes),), 1 / len(recipes), dtype=torch.float32)
         )
@@ -85,9 +86,11 @@ class Mixture(Path):
         """Return those of the recipe with the most weight."""
         return self.paths[int(self.shares.argmax())].level_vectors()
 
-    def for_many_rows(self, members: slice) -> MemberModule:
+    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
         twin = copy(self)
-        twin._modules = {"paths": nn.ModuleList(path.for_many_rows(members) for path in self.paths)}
+        twin._modules = {
+            "paths": nn.ModuleList(path.for_many_rows(members, n_rows) for path in self.paths)
+        }
         return twin
 
     def rescale(self, factor: Any, shift: Any) -> None:
