@@ -10,7 +10,7 @@ from helpers import classifier, image_classifier, regressor, sequence_classifier
 from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
 
-from sktorch_tab import TabularEmbedder, make_tabular_pipeline, save
+from sktorch_tab import TabularEmbedder, TabularRegressor, make_tabular_pipeline, save
 from sktorch_tab._estimators.state import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "export/fixtures"
@@ -87,6 +87,7 @@ CASES = {
     "written": (regressor(**SMALL), WRITTEN, NUMBER + ROW / 100),
     "group_means": (regressor(**SMALL), CROSSED, FARE),
     "as_typed": (regressor(**SMALL), TYPED, NUMBER + ROW % 7),
+    "mixture": (TabularRegressor(n_members=2, random_state=0), PLAIN[["size", "color"]], NUMBER),
     "linear": (
         regressor(n_members=1, hidden_layer_sizes=(), numeric_encoding="standard"),
         np.c_[WAVE, ROW],

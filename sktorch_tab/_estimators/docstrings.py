@@ -41,7 +41,8 @@ average_weights : bool, default=True
 batch_size : int or "auto", default="auto"
     "auto" follows the size of the data.
 max_epochs : int or "auto", default="auto"
-    "auto" follows the number of batches in an epoch.
+    "auto" follows the number of batches in an epoch. For tables it grows while the held-out loss
+    still falls.
 cv : "auto", int, splitter, list of index pairs or None, default="auto"
     Which rows are held out. Member k uses split k modulo the number of splits. For tables
     "auto" is one fold a member, or a fifth of the rows for a single member. For sequences and

@@ -44,21 +44,32 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Effort:
-    """Some recipes, and their epochs as multiples of the usual: at least, and while loss falls."""
+    """Some recipes, and how much is spent on them."""
 
     recipes: tuple[Recipe, ...]
-    epochs: float
-    stretch: float
+    stretch: float  # By up to this factor the epochs grow while the held-out loss falls.
+    min_share: float  # A recipe with less than this much of an equal part is given up.
 
 
+_USUAL = Recipe(), Recipe(n_ramps=4, whitens=True, multiplies=True)
 EFFORTS = {
-    "normal": Effort((Recipe(), Recipe(n_ramps=4, whitens=True)), epochs=1, stretch=1),
-    "high": Effort((Recipe(), Recipe(n_ramps=4, whitens=True)), epochs=1, stretch=1),
+    "normal": Effort(_USUAL, stretch=1.7, min_share=0.4),
+    "high": Effort(
+        (
+            *_USUAL,
+            Recipe(layers=(2, 2)),
+            Recipe(layers=(2, 2, 2), multiplies=True),
+            Recipe(n_ramps=12, layers=(2, 2), multiplies=True),
+            Recipe(n_ramps=4, whitens=True, layers=(2, 2, 2), multiplies=True),
+        ),
+        stretch=2.5,
+        min_share=0.15,
+    ),
 }
 
 
 def linear_recipes(usual: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the arguments of a path that is solved rather than trained, if the inputs allow one."""
+    """Return the arguments of a path that is solved, not trained, if the inputs allow one."""
     if not 0 < usual["n_numbers"] + sum(usual["cardinalities"]) <= MAX_SOLVED or usual["n_tokens"]:
         return []
     flags = [0] * len(usual["cardinalities"])
@@ -68,7 +79,9 @@ def linear_recipes(usual: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def prepare(net: MemberNet, head: Head, training: EncodedRows, held: EncodedRows) -> Mixer:
+def prepare(
+    net: MemberNet, head: Head, training: EncodedRows, held: EncodedRows, effort: Effort
+) -> Mixer:
     """Do for a new mixture what needs no epochs, and return what weighs its recipes."""
     module, some, fixed = net.module_, np.s_[:: 1 + len(training) // WHITENING_ROWS], {}
     numbers = torch.from_numpy(training.inputs["X"][training.positions[some]])
@@ -78,7 +91,7 @@ def prepare(net: MemberNet, head: Head, training: EncodedRows, held: EncodedRows
         if not arguments["hidden_layer_sizes"]:
             fixed[place] = solve_linear(path, head, training, held)
             module.active.remove(place)
-    return Mixer(held, head.n_outputs, fixed)
+    return Mixer(held, head.n_outputs, fixed, effort.min_share)
 
 
 def drop_unused(net: MemberNet) -> None:

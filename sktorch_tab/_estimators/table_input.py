@@ -40,7 +40,7 @@ LEARNING_RATE = 0.01
 LINEAR_LEARNING_RATE = 0.05
 WEIGHT_DECAY = 0.05
 WARM_UP = 0.1
-EPOCHS, MIN_EPOCHS = 20, 4
+EPOCHS, MIN_EPOCHS, SHORTER = 20, 4, 0.8
 # An epoch has `FEW_BATCHES` until they reach the usual size, and then more. From `MANY_BATCHES`
 # on they grow instead. Beyond `FULL_RATE_BATCHES`, the epochs and the rate fall.
 FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 14, 32, 128
@@ -181,7 +181,7 @@ class TableInput(Input):
         if all(is_auto(getattr(params, name)) for name in NOT_FOR_A_SOLVED_PATH):
             recipes += linear_recipes(usual)
         net = build_net(Mixture, {"recipes": recipes, **shared}, head, plan, seed)
-        return net, prepare(net, head, training, held)
+        return net, prepare(net, head, training, held, self.effort)
 
     def finish(self, net: MemberNet) -> None:
         # A checkpoint has to fit the net that the model keeps.
@@ -209,6 +209,14 @@ class TableInput(Input):
 
     def plan(self, encoder: Any, n_rows: int, device: str) -> Plan:
         plan, layout = super().plan(encoder, n_rows, device), encoder.layout
+        # A schedule that can stretch starts shorter.
+        if (
+            plan.stretch > 1
+            and plan.patience
+            and plan.schedule == "cosine"
+            and self.params.cv is not None
+        ):
+            plan = replace(plan, max_epochs=max(MIN_EPOCHS, round(SHORTER * plan.max_epochs)))
         if self.is_linear and is_auto(self.params.early_stopping) and self.params.scoring is None:
             described = layout.arguments()
             n_weights = (
@@ -230,9 +238,7 @@ class TableInput(Input):
             learning_rate=(LINEAR_LEARNING_RATE if is_linear else LEARNING_RATE) * max(pace, 0.2),
             weight_decay=0.0 if is_linear else WEIGHT_DECAY * pace,
             batch_size=batch_size,
-            max_epochs=round(
-                max(MIN_EPOCHS, round(EPOCHS * pace)) * (self.effort.epochs if self.effort else 1)
-            ),
+            max_epochs=max(MIN_EPOCHS, round(EPOCHS * pace)),
             stretch=self.effort.stretch if self.effort and not is_linear else 1,
             warm_up=WARM_UP,
             adapts=() if is_linear else ("dropout", "weight_decay", "gate"),

@@ -33,8 +33,10 @@ class TabularClassifier(_TablePredictor, Classifier):
 
     Parameters
     ----------
+    effort : {"normal", "high"}, default="normal"
+        "high" mixes more and larger networks, and takes about six times as long.
     n_members : int, default=8
-        How many networks are trained side by side and averaged.
+        How many networks of each recipe are trained side by side and averaged.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         "auto" follows the size of the data. `()` gives a linear model.
     <table_parameters>
@@ -70,8 +72,10 @@ default="squared_error"
         "poisson" and "gamma" use a log link, so they never predict below zero.
     quantile : float, default=None
         The quantile that `loss="quantile"` aims at. None is the median.
+    effort : {"normal", "high"}, default="normal"
+        "high" mixes more and larger networks, and takes about six times as long.
     n_members : int, default=8
-        How many networks are trained side by side and averaged.
+        How many networks of each recipe are trained side by side and averaged.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         "auto" follows the size of the data. `()` gives a linear model.
     <table_parameters>

@@ -10,31 +10,30 @@ from torch import Tensor
 
 from sktorch_tab._training.batches import EncodedRows
 
-# The pull of the weights towards equal parts, in nats.
-PULL = 2.0
-# A recipe that has had less than this share of an equal part for so many epochs is given up,
-# once this much of the training is done.
-MIN_SHARE, N_EPOCHS, PROGRESS = 0.3, 2, 0.35
+# The pull of the weights towards equal parts, in nats for each recipe.
+PULL = 1.0
+# A recipe that has been behind for so many epochs is given up, once this much of the way is done.
+N_EPOCHS, PROGRESS = 2, 0.35
 # A linear recipe has next to no noise of its own, which flatters it beside a single member of the
 # others. So it only counts from this weight on.
 MIN_FIXED_SHARE = 0.4
-MAX_VALUES = 2**15
+MAX_VALUES, MIN_ROWS = 2**15, 1000
 _ITERATIONS = 6
 
 
 class Mixer:
     """Sets a `Mixture`'s weights after each epoch, and gives up recipes that fall behind.
 
-    `fixed` has the held-out outputs of recipes that were solved before the training.
+    `fixed` has the held-out outputs of recipes that were solved before the training. A recipe is
+    behind if it has less than `min_share` of an equal part.
     """
 
-    def __init__(self, held: EncodedRows, n_outputs: int, fixed: dict[int, Tensor]) -> None:
-        self.fixed, self.n_rows = fixed, held.evidence.n_rows
-        # A prime step keeps a sample from falling in with any order of the rows.
-        self.rows = np.argsort(np.arange(len(held)) * 7919 % len(held))[
-            : max(MAX_VALUES // n_outputs, 1000)
-        ]
-        self.rows = self.rows if len(self.rows) < len(held) else np.arange(len(held))
+    def __init__(
+        self, held: EncodedRows, n_outputs: int, fixed: dict[int, Tensor], min_share: float
+    ) -> None:
+        self.fixed, self.min_share, self.n_rows = fixed, min_share, held.evidence.n_rows
+        n_kept = max(MAX_VALUES // n_outputs, MIN_ROWS)
+        self.rows = np.sort(np.random.default_rng(0).permutation(len(held))[:n_kept])
         self.targets = torch.from_numpy(held.y[self.rows])
         weights = held.evidence.shares[self.rows]
         self.weights = torch.from_numpy(weights / weights.sum())
@@ -50,7 +49,7 @@ class Mixer:
             shares = self._best_shares(net.criterion_.head, {p: each[p] for p in module.active})
             self.fixed = {} if net.progress >= PROGRESS else self.fixed
         for place in list(module.active):
-            is_behind = shares[place] < MIN_SHARE / len(shares)
+            is_behind = shares[place] < self.min_share / len(shares)
             self.misses[place] = (self.misses.get(place, 0) + 1) * is_behind
             is_best = shares[place] == max(shares[other] for other in module.active)
             if self.misses[place] >= N_EPOCHS and net.progress >= PROGRESS and not is_best:
@@ -63,7 +62,7 @@ class Mixer:
         return sum(share / total * each[place] for place, share in shares.items())  # type: ignore[return-value]
 
     def _best_shares(self, head: Any, each: dict[int, Tensor]) -> dict[int, float]:
-        """Minimise the loss over a softmax of weights and over a scale, which calibration will set."""
+        """Minimise the loss over a softmax of weights, and a scale that stands for calibration."""
         if len(each) == 1:
             return dict.fromkeys(each, 1.0)
         outputs = torch.stack([values[:, self.rows] for values in each.values()])
@@ -81,8 +80,8 @@ class Mixer:
             slopes = (
                 torch.autograd.grad(loss, factors)[0].numpy() * shares * scale * self.n_rows / unit
             )
-            value = loss.item() * self.n_rows / unit - PULL * np.log(shares).mean() + point[-1] ** 2
-            by_logit = slopes - shares * slopes.sum() + PULL * (shares - 1 / len(shares))
+            value = loss.item() * self.n_rows / unit - PULL * np.log(shares).sum() + point[-1] ** 2
+            by_logit = slopes - shares * slopes.sum() + PULL * (len(shares) * shares - 1)
             return value, np.r_[by_logit, slopes.sum() * head.is_classifier + 2 * point[-1]]
 
         start = [*(self.logits.get(place, 0.0) for place in each), self.log_scale]

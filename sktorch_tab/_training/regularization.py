@@ -1,5 +1,6 @@
 """Regularisation that follows what the losses show, so that one default serves all tables."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ DECAY_PER_NOISE = 0.2
 # where the noise is under `LOW_NOISE`.
 GROWTH = 0.8
 LOW_NOISE = 0.2
+# A training loss that rises has been regularised enough, and one that rises by this too much.
+MAX_RISE = 0.05
 MAX_PULL = 0.4
 MAX_DECAY = 1.0
 # The noise that this many rows show is believed by half.
@@ -39,6 +42,7 @@ class Regularize(Callback):
 
     def on_train_begin(self, net: Any, X: Any = None, **kwargs: Any) -> None:
         training, held = X[0], X[1] if self.heeds_held_out else None
+        self.losses_: dict[int, float] = {}
         self.is_held_, self.factors_ = bool(held), dict.fromkeys(net.module_.active, 1.0)
         targets, weights = (held or training).in_use()
         some = np.s_[:: 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES]
@@ -58,8 +62,15 @@ class Regularize(Callback):
     def _regularize(self, net: Any, place: int, verdict: Verdict) -> None:
         loss = verdict.valid_loss if self.is_held_ else verdict.train_loss
         noise = self.trust_ * float(np.clip(loss / self.baseline_, 0, 1))
-        if loss > verdict.train_loss and not verdict.is_best:
-            self.factors_[place] *= 1 + GROWTH * self.trust_**2 * min(noise / LOW_NOISE, 1)
+        growth = 1 + GROWTH * self.trust_**2 * min(noise / LOW_NOISE, 1)
+        rise = verdict.train_loss / (self.losses_.get(place, math.inf) + 1e-300) - 1
+        self.losses_[place] = verdict.train_loss
+        # A recipe may overfit for as long as the mix gains by it.
+        is_gain = verdict.is_best or net.history[-1].get("valid_loss_best")
+        if rise > MAX_RISE:
+            self.factors_[place] = max(1.0, self.factors_[place] / growth)
+        elif rise < 0 and loss > verdict.train_loss and not is_gain:
+            self.factors_[place] *= growth
         if self.dropout:
             rate = DROPOUT_OFFSET + DROPOUT_PER_NOISE * noise
             net.module_.recipes[place].set_dropout(max(0.0, round(rate, 2)))

@@ -10,7 +10,6 @@ from sktorch_tab._training.net import StopTraining
 # Between these shares of the way, the schedule slows down while the held-out loss falls by this
 # share of itself in the time of a twentieth of the way.
 SLOW_FROM, SLOW_UNTIL, FALL = 0.25, 0.75, 0.01
-HURRY = 1.0
 
 
 class CosineSchedule(Callback):
@@ -43,8 +42,6 @@ class CosineSchedule(Callback):
         # The slow part alone makes up the whole stretch.
         slow = 1 / (1 + (self.stretch - 1) / (SLOW_UNTIL - SLOW_FROM))
         self.pace_ = slow if is_falling and SLOW_FROM <= done < SLOW_UNTIL else 1.0
-        if not epoch["valid_loss_best"] and done >= SLOW_FROM:
-            self.pace_ = HURRY
         net.progress = done
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:

@@ -94,5 +94,7 @@ def test_the_epochs_follow_the_held_out_loss():
 
 def test_a_refit_keeps_the_mixture():
     rows = np.random.default_rng(0).normal(size=(900, 60))
-    model = TabularRegressor(cv=TimeSeriesSplit(3), random_state=0).fit(rows[:400], rows[:400].sum(1))
+    model = TabularRegressor(cv=TimeSeriesSplit(3), random_state=0).fit(
+        rows[:400], rows[:400].sum(1)
+    )
     assert model.score(rows[400:], rows[400:].sum(1)) > 0.95

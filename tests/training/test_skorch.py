@@ -122,12 +122,13 @@ def test_checkpoint_clipping_and_log(tmp_path, capsys):
 def test_freezer():
     recorder = Recorder()
     module = (
-        regressor(callbacks=[recorder, Freezer("dense.hidden.*")], device="cpu")
+        regressor(callbacks=[recorder, Freezer("*dense.hidden.*")], device="cpu")
         .fit(X, y)
         .net_.module_
     )
-    torch.testing.assert_close(module.dense.first.weight, recorder.start.dense.first.weight)
-    assert not module.dense.output.weight.equal(recorder.start.dense.output.weight)
+    trained, start = module.recipes[0].dense, recorder.start.recipes[0].dense
+    torch.testing.assert_close(trained.first.weight, start.first.weight)
+    assert not trained.output.weight.equal(start.output.weight)
 
 
 @pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.Rprop, torch.optim.LBFGS])

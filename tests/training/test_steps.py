@@ -20,7 +20,8 @@ def by_svd(matrix):
 @pytest.mark.parametrize("shape", [(2, 4, 9), (2, 9, 4)])
 def test_orthogonalize(shape):
     stack = torch.tensor(np.random.default_rng(0).normal(size=shape))
-    found = orthogonalize(stack / stack.norm(dim=(1, 2), keepdim=True))
+    unit = stack / stack.norm(dim=(1, 2), keepdim=True)
+    found = orthogonalize([unit[:, :3], unit, unit.mT])[1]
     torch.testing.assert_close(found, torch.stack([by_svd(matrix) for matrix in stack]))
 
 
