@@ -166,8 +166,9 @@ class TableInput(Input):
     ) -> tuple[MemberNet, Mixer | None]:
         params = self.params
         # Recipes are weighed on held-out rows, and are one of the default optimizer's tricks.
+        has_a_say = plan.patience or training.trains is not None
         if (
-            not (self.effort and held and is_auto(params.optimizer))
+            not (self.effort and held and has_a_say and is_auto(params.optimizer))
             or self.n_members == 1
             or self.is_linear
         ):

@@ -12,9 +12,9 @@ from sktorch_tab.nn._paths import Group, Path
 
 # Rows times columns stay under this, within the limits below, so that a fit does not feel it.
 MAX_CELLS = 2**16
-MIN_ROWS, MAX_ROWS = 256, 2048
+MIN_ROWS, MAX_ROWS = 256, 8192
 # A column's gain counts from this many standard errors on, and in full from one more.
-DOUBT = 1.5
+DOUBT = 2.0
 
 
 def importances(

@@ -241,9 +241,8 @@ class EmbeddingMLP(Path):
     def coefficients(self) -> tuple[Tensor, Tensor] | None:
         if self.dense.hidden or self.squash_limit:
             return None
-        return self.dense.output.weight.double().mean(0), self.dense.output.bias.double().mean(0)[
-            :, 0
-        ]
+        layer = self.dense.output
+        return layer.weight.double().mean(0), layer.bias.double().mean(0).flatten()
 
     def take_over(self, old: "EmbeddingMLP") -> None:
         """Give the outputs of `old`, which differs from this module in its knots at most."""
@@ -351,7 +350,7 @@ class EmbeddingMLP(Path):
         numbers = self._squashed(numbers)
         if whitened and self.whitening is not None:
             # Small differences between correlated numbers would not survive bfloat16.
-            with torch.autocast(X.device.type, enabled=False):
+            with torch.autocast("cuda" if X.is_cuda else "cpu", enabled=False):
                 whitening = self.whitening.to(numbers.dtype)
                 numbers = whitening[:, -1:].addmm(whitening[:, :-1], numbers)
         shared.append(numbers)

@@ -107,6 +107,11 @@ class Mixture(Path):
                 {k: v for k, v in state.items() if is_solved or k == "whitening"}, strict=False
             )
 
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        # What an earlier training gave up stays so.
+        self.active = [place for place in self.active if self.shares[place]] or self.active
+
     def _sum(self, each: Iterator[Tensor]) -> Tensor:
         first, *others = (
             values * share.to(values.dtype) for values, share in zip(each, self.shares, strict=True)

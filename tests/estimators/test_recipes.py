@@ -41,7 +41,7 @@ def test_a_recipe_with_no_weight_is_dropped():
     rows = np.random.default_rng(0).uniform(size=(3000, 2))
     module = TabularRegressor(random_state=0).fit(rows, np.sin(60 * rows[:, 0])).net_.module_
     assert module.shares.tolist() == [1.0]
-    assert len(module.recipes[0].ramps.sources) == 64
+    assert module.recipes[0].ramps.sources.count(0) == 32
 
 
 @pytest.mark.parametrize("effort", ["normal", "high"])

@@ -126,7 +126,11 @@ def test_freezer():
         .fit(X, y)
         .net_.module_
     )
-    trained, start = module.recipes[0].dense, recorder.start.recipes[0].dense
+    kept = module.recipes[0]
+    trained, start = (
+        kept.dense,
+        next(p for p in recorder.start.recipes if p.sources == kept.sources).dense,
+    )
     torch.testing.assert_close(trained.first.weight, start.first.weight)
     assert not trained.output.weight.equal(start.output.weight)
 
