@@ -40,7 +40,7 @@ LEARNING_RATE = 0.01
 LINEAR_LEARNING_RATE = 0.05
 WEIGHT_DECAY = 0.05
 WARM_UP = 0.1
-EPOCHS, MIN_EPOCHS, SHORTER = 20, 4, 0.8
+EPOCHS, MIN_EPOCHS, SHORTER = 20, 4, 0.75
 # An epoch has `FEW_BATCHES` until they reach the usual size, and then more. From `MANY_BATCHES`
 # on they grow instead. Beyond `FULL_RATE_BATCHES`, the epochs and the rate fall.
 FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 14, 32, 128

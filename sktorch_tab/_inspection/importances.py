@@ -11,7 +11,7 @@ from sktorch_tab._training.batches import EncodedRows, Loader, MemberRows
 from sktorch_tab.nn._paths import Group, Path
 
 # Rows times columns stay under this, within the limits below, so that a fit does not feel it.
-MAX_CELLS = 2**16
+MAX_CELLS = 2**15
 MIN_ROWS, MAX_ROWS = 256, 8192
 # A column's gain counts from this many standard errors on, and in full from one more.
 DOUBT = 2.0
