@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from sktorch_tab._estimators.forecasting import refreshed
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model, Notes
 from sktorch_tab._estimators.parameters import check_unchanged, fixed_parameters, is_auto
@@ -80,7 +81,9 @@ class Fit:
         )
         importances = self.input.importances(model, held or training, self.rng.spawn(1)[0])
         model = replace(model, notes=replace(notes, importances=importances))
-        return self._refitted(model, rows) if refits else model
+        if refits:
+            model = self._refitted(model, rows)
+        return self.input.completed(model, rows, None if refits or validation else held, self.rng)
 
     def start_stream(self, raw: RawRows, classes: Any) -> Model:
         """Make the first pass of `partial_fit`."""
@@ -122,7 +125,9 @@ class Fit:
             device=self.device,
             importances=None,
         )
-        return self._rebalanced(Model(encoder, net, head, notes, average), rows)
+        model = replace(model, encoder=encoder, net=net, head=head, notes=notes, average=average)
+        model = self._rebalanced(model, rows)
+        return refreshed(model, raw.X, rows, plan, factor, shift) if model.forecast else model
 
     def _encode_first(
         self, given: RawRows, head: Head, cv: Any

@@ -97,6 +97,12 @@ class Input(ABC):
         """Return each column's importance, if the input has columns."""
         return None
 
+    def completed(
+        self, model: Model, rows: EncodedRows, held: EncodedRows | None, rng: np.random.Generator
+    ) -> Model:
+        """Return `model` with what it needs for rows beyond those of `fit`."""
+        return model
+
     def plan(self, encoder: Encoder, n_rows: int, device: str) -> Plan:
         """Return the default plan, with the explicit parameters in force."""
         params, plan = self.params, self.default_plan(encoder, n_rows)

@@ -32,7 +32,7 @@ class Recipe:
         """Return the arguments of this recipe's path. Numbers without knots stay as they are."""
         own: dict[str, Any] = {"whitens": False, "multiplies": False}
         if usual["knots"] is not None:
-            own["knots"] = [_thinned(knots, self.n_ramps) for knots in usual["knots"]]
+            own["knots"] = [thinned(knots, self.n_ramps) for knots in usual["knots"]]
             own["whitens"] = self.whitens and 1 < usual["n_numbers"] <= MAX_WHITENED
         if sets_layers:
             own["hidden_layer_sizes"] = [
@@ -129,7 +129,8 @@ def _extended(own: list[float], knots: list[float]) -> list[float]:
     return wider if len(wider) <= MAX_KNOTS else knots
 
 
-def _thinned(knots: list[float], n_ramps: int) -> list[float]:
+def thinned(knots: list[float], n_ramps: int) -> list[float]:
+    """Return evenly chosen knots, for at most so many ramps."""
     if len(knots) <= n_ramps + 1 or not n_ramps:
         return knots if n_ramps else []
     return [

@@ -8,11 +8,9 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
-from sktorch_tab._estimators.foreign_keywords import explains_eval_set
 from sktorch_tab._estimators.parameters import SHARE, check_value
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._heads.numbers import LOSSES, Numbers
-from sktorch_tab._training.inference import module_outputs
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Regressor(RegressorMixin, NeuralEstimator):
         """Return bounds that hold the share `coverage` of new targets.
 
         They come from the errors on the rows that `fit` held out, and are wider where those were
-        larger. For a forecast, hold out the newest rows, with a time split or `X_val`.
+        larger. They widen for a time after the last in `fit`, and for a number beyond its range.
 
         Returns
         -------
@@ -51,12 +49,8 @@ class Regressor(RegressorMixin, NeuralEstimator):
         """
         model = self._fitted
         check_value("coverage", coverage, [SHARE])
-        inputs = model.encoder.encode(self._read(X, reset=False))
-        numbers, codes = model.encoder.clues(inputs)
-        outputs = module_outputs(model.net.module_, inputs, model.notes.device)
-        return self._head.intervals(outputs, [*numbers, *codes], coverage)
+        return model.intervals(self._read(X, reset=False), coverage)
 
-    @explains_eval_set
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
 

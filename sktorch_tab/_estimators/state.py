@@ -1,7 +1,7 @@
 """An estimator as plain values and arrays, for `save` and for skops. This is format 2."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,16 @@ import torch
 
 from sktorch_tab._estimators.model import Model, Notes
 from sktorch_tab._estimators.parameters import TRAINING_ONLY, Parameters, parameters_of
+from sktorch_tab._forecasts.forecast import Forecast
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._storage.annotations import check_type
 from sktorch_tab._storage.records import stored
 from sktorch_tab._storage.trees import from_tree, to_tree
 from sktorch_tab._training.batches import as_tensor
+from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.stored_networks import NETWORKS, check_network
-from sktorch_tab._training.trainer import build_net
+from sktorch_tab._training.trainer import Plan, build_net
 
 FORMAT_VERSION = 2
 VERSION_KEY, TREE_KEY = "sktorch_tab_format", "sktorch_tab"
@@ -38,17 +40,48 @@ class Whole(dict[str, Any]):
     """Every attribute as it is, for pickle. No file that `load` opens can hold one."""
 
 
+@stored("network")
+@dataclass(frozen=True, kw_only=True)
+class StoredNetwork:
+    """A net, as the name, the arguments and the weights of its module."""
+
+    kind: str
+    arguments: dict[str, Any]
+    weights: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, net: MemberNet) -> "StoredNetwork":
+        """Return what is stored of `net`."""
+        return cls(
+            kind=next(name for name, kind in NETWORKS.items() if kind is type(net.module_)),
+            arguments=net.get_params_for("module"),
+            weights={name: values.numpy() for name, values in net.module_.state_dict().items()},
+        )
+
+    def restored(self, head: Head, plan: Plan) -> MemberNet:
+        """Put the weights in a new net, which can predict and go on training."""
+        check_network(NETWORKS[self.kind], self.arguments, self.weights)
+        if any(values.dtype == np.float64 for values in self.weights.values()):
+            plan = replace(plan, precision="float64")
+        net = build_net(NETWORKS[self.kind], self.arguments, head, plan, self.arguments["seed"])
+        net.module_.eval().load_state_dict(
+            {k: as_tensor(v, "cpu") for k, v in self.weights.items()}
+        )
+        return net
+
+
 @stored("model")
 @dataclass(frozen=True, kw_only=True)
 class StoredModel:
-    """A `Model`, with its net as the arguments and the weights of a module."""
+    """A `Model`, without what only its training needs."""
 
     encoder: Encoder
-    network: str
-    arguments: dict[str, Any]
-    weights: dict[str, np.ndarray]
+    network: StoredNetwork
     head: Head
     notes: Notes
+    forecast: Forecast | None = None
+    later_network: StoredNetwork | None = None
+    reaches: dict[int, float] = field(default_factory=dict)
 
 
 @stored("estimator")
@@ -169,24 +202,25 @@ def _optimizer(name: Any) -> Any:
 
 
 def _stored_model(model: Model) -> StoredModel:
-    module = model.net.module_
     return StoredModel(
         encoder=model.encoder,
-        network=next(name for name, kind in NETWORKS.items() if kind is type(module)),
-        arguments=model.net.get_params_for("module"),
-        weights={name: values.numpy() for name, values in module.state_dict().items()},
+        network=StoredNetwork.of(model.net),
         head=model.head,
         notes=model.notes,
+        forecast=model.forecast,
+        later_network=StoredNetwork.of(model.later_net) if model.later_net else None,
+        reaches=model.reaches,
     )
 
 
 def _restored_model(stored: StoredModel, estimator: Any) -> Model:
-    """Put the weights in a new net, which can predict and go on training."""
-    module = NETWORKS[stored.network]
-    check_network(module, stored.arguments, stored.weights)
-    plan = estimator._input().plan(stored.encoder, 1, "cpu")
-    if any(values.dtype == np.float64 for values in stored.weights.values()):
-        plan = replace(plan, precision="float64")
-    net = build_net(module, stored.arguments, stored.head, plan, stored.arguments["seed"])
-    net.module_.eval().load_state_dict({k: as_tensor(v, "cpu") for k, v in stored.weights.items()})
-    return Model(stored.encoder, net, stored.head, stored.notes)
+    plan, later = estimator._input().plan(stored.encoder, 1, "cpu"), stored.later_network
+    return Model(
+        stored.encoder,
+        stored.network.restored(stored.head, plan),
+        stored.head,
+        stored.notes,
+        forecast=stored.forecast,
+        later_net=later.restored(stored.head, plan) if later else None,
+        reaches=stored.reaches,
+    )

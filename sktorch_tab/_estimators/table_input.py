@@ -10,11 +10,13 @@ import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
 from sktorch_tab._estimators.chosen_columns import chosen_positions
+from sktorch_tab._estimators.forecasting import coarse_in_time, with_forecast
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.recipes import Effort, add_knots, drop_unused, linear_recipes, prepare
+from sktorch_tab._forecasts.learning import Timeline
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.column import Lesson, column_at
@@ -29,7 +31,7 @@ from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.splits import deals_own_folds
-from sktorch_tab._training.trainer import Plan, build_net, with_defaults
+from sktorch_tab._training.trainer import Plan, build_net, train, with_defaults
 from sktorch_tab._training.user_callbacks import saves_weights
 from sktorch_tab.nn._embedding_mlp import EmbeddingMLP, embedding_widths
 from sktorch_tab.nn._mixture import Mixture
@@ -47,6 +49,9 @@ FEW_BATCHES, FULL_RATE_BATCHES, MANY_BATCHES = 14, 32, 128
 SMALLEST_BATCH, USUAL_BATCH, LARGEST_BATCH = 16, 512, 2048
 # With this many rows for each weight, a linear model has nothing to overfit.
 AMPLE_ROWS = 20
+# A target that follows one column in a line spans this many spreads over that column's range.
+# Beyond the range, even a column that did not matter counts for `MIN_SHARE` of the importance.
+RANGE_SPREADS, MIN_SHARE = 3.5, 0.001
 # A recipe in closed form could obey none of these.
 NOT_FOR_A_SOLVED_PATH = (
     "hidden_layer_sizes",
@@ -135,6 +140,7 @@ class TableInput(Input):
             forecasts=forecasts,
         )
         learnt = self.surveyed.learn(lesson, supervision, self.dtype)
+        self.read = self.surveyed.read if self.surveyed.values_of(TimeColumn) else {}
         del self.surveyed  # It is as large as the table.
         return learnt
 
@@ -167,11 +173,7 @@ class TableInput(Input):
         params = self.params
         # Recipes are weighed on held-out rows, and are one of the default optimizer's tricks.
         has_a_say = plan.patience or training.trains is not None
-        if (
-            not (self.effort and held and has_a_say and is_auto(params.optimizer))
-            or self.n_members == 1
-            or self.is_linear
-        ):
+        if not (self.effort and self._is_ensemble and held and has_a_say):
             return super().build(arguments, head, plan, seed, training, held)
         usual = with_defaults(EmbeddingMLP, arguments)
         shared = {name: usual.pop(name) for name in ("output_bias", "seed")}
@@ -207,6 +209,47 @@ class TableInput(Input):
         return importances(
             model.net.module_, model.head, model.encoder.layout, rows, self.n_columns, rng
         )
+
+    def completed(
+        self, model: Model, rows: EncodedRows, held: EncodedRows | None, rng: np.random.Generator
+    ) -> Model:
+        params, encoder, shares = self.params, model.encoder, model.notes.importances
+        assert isinstance(encoder, TableEncoder)
+        assert shares is not None
+        if not model.head.is_classifier:
+            used = encoder.used.items()
+            reaches = {
+                i: RANGE_SPREADS * max(float(shares[c.position]), MIN_SHARE) ** 0.5 for i, c in used
+            }
+            model = replace(model, reaches=reaches)
+        if not (self.read and self._is_ensemble and params.cv is not None):
+            return model
+
+        def trainer(training: EncodedRows, held: EncodedRows, timeline: Timeline) -> MemberNet:
+            plan = self.plan(encoder, len(training), model.notes.device)
+            plan = replace(
+                plan, schedule=decided(params.schedule, "cosine"), callbacks=(), verbose=False
+            )
+            module_seed, order_seed = rng.integers(2**62, size=2).tolist()
+            arguments = self.arguments(encoder, rows) | {
+                "n_outputs": model.head.n_outputs,
+                "activation": params.activation,
+                "dropout": plan.dropout,
+                "output_bias": model.head.baseline(rows.targets, rows.weights).tolist(),
+                "seed": module_seed,
+            }
+            arguments["knots"] = coarse_in_time(arguments["knots"], timeline)
+            net = build_net(EmbeddingMLP, arguments, model.head, plan, order_seed)
+            train(net, plan, training, held)
+            return net
+
+        return with_forecast(model, self.read, rows, held, trainer)
+
+    @property
+    def _is_ensemble(self) -> bool:
+        """Whether more than the one plain network may be trained."""
+        is_default = bool(self.effort) and is_auto(self.params.optimizer)
+        return is_default and self.n_members > 1 and not self.is_linear
 
     def plan(self, encoder: Any, n_rows: int, device: str) -> Plan:
         plan, layout = super().plan(encoder, n_rows, device), encoder.layout

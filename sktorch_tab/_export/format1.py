@@ -115,9 +115,7 @@ def _model(parameters: Any, state: Any, arguments: Any, weights: Any) -> Any:
     return build(
         "model",
         encoder=encoder,
-        network=network,
-        arguments=arguments,
-        weights=weights,
+        network=build("network", kind=network, arguments=arguments, weights=weights),
         head=head,
         notes=notes,
     )

@@ -21,6 +21,7 @@ class GraphBuilder:
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
         self.outputs: list[onnx.ValueInfoProto] = []
+        self.ir_version = 0
         self.metadata: dict[str, Any] = {"inputs": {}}
 
     def input(self, name: str, form: str, dtype: Any, *shape: int | str) -> str:
@@ -42,6 +43,14 @@ class GraphBuilder:
         outputs = [f"{INNER}{len(self.nodes)}.{index}" for index in range(n_outputs)]
         self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return outputs[0] if n_outputs == 1 else outputs
+
+    def run(self, network: onnx.ModelProto, X: str) -> str:
+        """Add the nodes of an exported module, and return its outputs for `X` in float64."""
+        inner = onnx.compose.add_prefix(network, f"{INNER}net{len(self.nodes)}.").graph
+        self.nodes += [helper.make_node("Identity", [X], [inner.input[0].name]), *inner.node]
+        self.constants += inner.initializer
+        self.ir_version = network.ir_version
+        return self.cast(inner.output[0].name, np.float64)
 
     def cast(self, value: str, dtype: Any) -> str:
         """Return `value` in another type."""

@@ -2,9 +2,8 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import onnx
 from onnx import helper
 from sklearn.utils.validation import check_is_fitted
@@ -15,6 +14,7 @@ from sktorch_tab._estimators.table_estimator import TableEstimator
 from sktorch_tab._export.graph import ML_DOMAIN, ML_OPSET, GraphBuilder
 from sktorch_tab._export.onnx_modules import USUAL_STEPS, exported
 from sktorch_tab._export.onnx_sources import cannot_express, flat_steps, raw_sources
+from sktorch_tab._inputs.tables.encoder import TableEncoder
 from sktorch_tab._training.inference import chunk_rows
 from sktorch_tab.nn._layers import ONNX_OPSET
 
@@ -38,12 +38,18 @@ def onnx_model(model: Any) -> onnx.ModelProto:
         raise cannot_express(steps[0])
     graph, fitted = GraphBuilder(), estimator._fitted
     sources = raw_sources(estimator, steps) if isinstance(estimator, TableEstimator) else []
-    X, shape = fitted.encoder.to_onnx(graph, sources)
-    network = exported(estimator.net_.module_, shape)
-    graph.nodes.append(helper.make_node("Identity", [X], [network.graph.input[0].name]))
-    graph.nodes += network.graph.node
-    graph.constants += network.graph.initializer
-    fitted.head.to_onnx(graph, graph.cast(network.graph.output[0].name, np.float64))
+    if (forecast := fitted.forecast) and isinstance(encoder := fitted.encoder, TableEncoder):
+        read, width = encoder.onnx_read(graph, sources), len(encoder.layout.dense)
+        X, shape = encoder.onnx_inputs(graph, read), cast(tuple[int | None, ...], (width,))
+        later = forecast.onnx_inputs(graph, X, len(encoder.layout.codes), width)
+        later = graph.run(exported((fitted.later_net or fitted.net).module_, shape), later)
+        outputs = forecast.to_onnx(
+            graph, read, graph.run(exported(fitted.net.module_, shape), X), later
+        )
+    else:
+        X, shape = fitted.encoder.to_onnx(graph, sources)
+        outputs = graph.run(exported(fitted.net.module_, shape), X)
+    fitted.head.to_onnx(graph, outputs)
     contract = {form: CONTRACT[form] for form in graph.metadata["inputs"].values()}
     metadata = graph.metadata | {"input_contract": contract}
     result = helper.make_model(
@@ -52,7 +58,7 @@ def onnx_model(model: Any) -> onnx.ModelProto:
             helper.make_opsetid("", ONNX_OPSET),
             helper.make_opsetid(ML_DOMAIN, ML_OPSET),
         ],
-        ir_version=network.ir_version,
+        ir_version=graph.ir_version,
         producer_name="sktorch-tab",
     )
     helper.set_model_props(result, {key: json.dumps(v, default=str) for key, v in metadata.items()})

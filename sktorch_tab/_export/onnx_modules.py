@@ -9,7 +9,6 @@ from typing import Any
 import onnx
 import torch
 
-from sktorch_tab._export.graph import INNER
 from sktorch_tab.nn._layers import ONNX_OPSET
 from sktorch_tab.nn._members import MemberModule
 
@@ -28,7 +27,7 @@ def exported(module: MemberModule, shape: tuple[int | None, ...]) -> onnx.ModelP
             opset_version=ONNX_OPSET,
             verbose=False,
         )
-    network = onnx.compose.add_prefix(program.model_proto, f"{INNER}net.")
+    network = program.model_proto
     for node in network.graph.node:
         del node.metadata_props[:]  # Stack traces, with this machine's paths in them.
     return network

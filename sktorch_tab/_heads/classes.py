@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -35,8 +35,7 @@ class Probabilities(Head):
 
     is_classifier = True
     trial_temperatures = (1.0, 1.2, 1.5, 2.0)
-    # A bound on how much more a probability moves when all the logits do than when its own does.
-    coupling: ClassVar[float]
+    largest_shift = 2.0
 
     classes: np.ndarray
     temperature: float = 1.0
@@ -55,7 +54,7 @@ class Probabilities(Head):
     def n_outputs(self) -> int:
         return len(self.classes)
 
-    def logits(self, outputs: np.ndarray) -> np.ndarray:
+    def corrected(self, outputs: np.ndarray) -> np.ndarray:
         """Return the calibrated logits."""
         return outputs / self.temperature + self.shift
 
@@ -85,7 +84,7 @@ class Probabilities(Head):
         return replace(self, temperature=1.0, shift=0.0), 1 / self.temperature, self.shift
 
     def onnx_logits(self, graph: Graph, outputs: str) -> str:
-        """Return what `logits` gives."""
+        """Return what `corrected` gives."""
         graph.metadata["classes"] = self.classes.tolist()
         return graph("Add", graph("Div", outputs, self.temperature), self.shift)
 
@@ -170,10 +169,10 @@ class Classes(Probabilities):
         return outputs.softmax(1)
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        return special.softmax(self.logits(outputs), axis=1)
+        return special.softmax(self.corrected(outputs), axis=1)
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        return self.classes[self.logits(outputs).argmax(1)]
+        return self.classes[self.corrected(outputs).argmax(1)]
 
     def to_onnx(self, graph: Graph, outputs: str) -> None:
         logits, labels = self.onnx_logits(graph, outputs), self.classes
@@ -188,8 +187,6 @@ class Classes(Probabilities):
 @dataclass(frozen=True, kw_only=True)
 class Labels(Probabilities):
     """A matrix of 0 and 1, with a probability for each column."""
-
-    coupling = 1.0
 
     def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
         if y.shape[1:] != self.classes.shape or not np.isin(y, (0, 1)).all():
@@ -222,10 +219,10 @@ class Labels(Probabilities):
         return torch.sigmoid(outputs)
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        return special.expit(self.logits(outputs))
+        return special.expit(self.corrected(outputs))
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        return (self.logits(outputs) > 0).astype(int)
+        return (self.corrected(outputs) > 0).astype(int)
 
     def to_onnx(self, graph: Graph, outputs: str) -> None:
         logits = self.onnx_logits(graph, outputs)

@@ -14,6 +14,7 @@ from sktorch_tab._inputs.evidence import Evidence
 
 # Target means are taken for at most this many classes or targets.
 MAX_SUMMARIES = 16
+SECANT = 0.3
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class Head(ABC):
     is_classifier: ClassVar[bool] = False
     # Divisors of the outputs that stand in for calibration while the training is judged.
     trial_temperatures: ClassVar[tuple[float, ...]] = (1.0,)
+
+    # A bound on how much more the loss curves when all outputs move than when one does.
+    coupling: ClassVar[float] = 1.0
+    # How far a level may move an output, beyond which a parabola is no guide to the loss.
+    largest_shift: ClassVar[float] = np.inf
 
     @property
     @abstractmethod
@@ -78,6 +84,33 @@ class Head(ABC):
         outputs = torch.tensor(outcome.outputs.T[None], dtype=torch.float64)
         losses = self.losses(outputs, torch.tensor(outcome.targets), 0.0)
         return outcome.evidence.mean(losses[0].numpy())
+
+    def corrected(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the outputs after calibration, but before any link."""
+        return outputs
+
+    def zeros(self, targets: np.ndarray) -> np.ndarray | None:
+        """Return the outputs that stand for zero, if it makes sense to multiply what is above."""
+        return None
+
+    def parabolas(self, rows: Outcome, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return minus the slope, and the curvature, of each row's loss in its first outputs."""
+        outputs = torch.from_numpy(self.corrected(rows.outputs).T[None].copy())
+        targets, weights = torch.from_numpy(rows.targets), rows.evidence.shares[:, None]
+
+        def slopes(output: int, step: float) -> np.ndarray:
+            moved = outputs.clone()
+            moved[0, output] += step
+            loss = self.losses(moved.requires_grad_(), targets, 0.0).sum()
+            return torch.autograd.grad(loss, moved)[0][0, output].numpy()
+
+        chosen = range(min(n_outputs, self.n_outputs))
+        # A wide step gives even the kink of a quantile's loss a curvature.
+        below, here, above = (
+            np.transpose([slopes(k, step) for k in chosen]) for step in (-SECANT, 0, SECANT)
+        )
+        curvatures = (above - below) / (2 * SECANT) * self.coupling
+        return -here * weights, np.maximum(curvatures, 0.05 * curvatures.mean(0) + 1e-9) * weights
 
     def hits(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
         """Return how many rows of outputs are right, if this head has an accuracy."""

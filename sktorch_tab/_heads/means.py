@@ -130,6 +130,7 @@ class LogMean(Mean):
     """Outputs are the logarithms of targets that have a mean of one."""
 
     lowest = 0.0
+    largest_shift = 2.0
 
     max_log: float = MAX_LOG
 
@@ -142,6 +143,9 @@ class LogMean(Mean):
     def onnx_linked(self, graph: Graph, outputs: str) -> str:
         logs = super().onnx_linked(graph, outputs)
         return graph("Exp", graph("Clip", logs, -self.max_log, self.max_log))
+
+    def zeros(self, targets: np.ndarray) -> None:
+        """What is added to a logarithm is a factor already."""
 
     def growth(self, linked: np.ndarray) -> np.ndarray:
         return linked

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_array
 from torch import Tensor
 
 from sktorch_tab._graph import Graph
-from sktorch_tab._heads.head import MAX_SUMMARIES, Checkup, Head
+from sktorch_tab._heads.head import MAX_SUMMARIES, Checkup, Head, Outcome
 from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._storage.records import stored
 
@@ -88,16 +88,31 @@ class Numbers(Head):
     def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         return self.row_losses(outputs, targets.T.expand_as(outputs)).mean(1)
 
+    def zeros(self, targets: np.ndarray) -> np.ndarray | None:
+        zeros = -self.center / np.where(self.spread, self.spread, 1)
+        return zeros if (targets >= zeros - 1e-9).all() else None
+
     def checked(self, checkup: Checkup) -> Self:
-        if not (held := checkup.held):
+        if not checkup.held:
             return self
-        means, (numbers, codes) = self.linked(held.outputs), checkup.clues()
-        errors = (held.targets - means) / self.noise(means)
-        models = [
-            ErrorModel.learn([mean, *numbers, *codes], len(codes), error, held.evidence.shares)
-            for mean, error in zip(means.T, errors.T, strict=True)
+        return replace(self, errors=self.error_models(checkup.held, checkup.clues()))
+
+    def errors_of(self, rows: Outcome) -> np.ndarray:
+        """Return the errors in units of the noise that the loss expects."""
+        means = self.linked(rows.outputs)
+        return (rows.targets - means) / self.noise(means)
+
+    def error_models(
+        self, held: Outcome, clues: tuple[list[np.ndarray], list[np.ndarray]], sizes: Any = 1.0
+    ) -> list[ErrorModel]:
+        """Return a model of each target's errors, after those were divided by known `sizes`."""
+        (numbers, codes), weights = clues, held.evidence.shares
+        return [
+            ErrorModel.learn([mean, *numbers, *codes], len(codes), errors / sizes, weights)
+            for mean, errors in zip(
+                self.linked(held.outputs).T, self.errors_of(held).T, strict=True
+            )
         ]
-        return replace(self, errors=models)
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
         """The scale follows `y` where most of it has outgrown the old one.
@@ -122,9 +137,17 @@ class Numbers(Head):
         return values[:, 0] if self.n_outputs == 1 else values
 
     def intervals(
-        self, outputs: np.ndarray, clues: list[np.ndarray], coverage: float
+        self,
+        outputs: np.ndarray,
+        clues: list[np.ndarray],
+        coverage: float,
+        sizes: Any = 1.0,
+        margins: Any = 0.0,
     ) -> np.ndarray:
-        """Return bounds of shape (rows, 2), or (rows, targets, 2)."""
+        """Return bounds of shape (rows, 2), or (rows, targets, 2).
+
+        Each row's errors are `sizes` times the usual, and its bounds `margins` spreads further out.
+        """
         if self.errors is None:
             raise ValueError(
                 "Intervals need held-out rows, and there were none, as with cv=None or after "
@@ -132,7 +155,9 @@ class Numbers(Head):
             )
         means = self.linked(outputs)
         bounds = [
-            mean[:, None] + model.bounds([mean, *clues], coverage) * size[:, None]
+            mean[:, None]
+            + model.bounds([mean, *clues], coverage) * (size * sizes)[:, None]
+            + np.multiply.outer(margins, [-1, 1])
             for model, mean, size in zip(self.errors, means.T, self.noise(means).T, strict=True)
         ]
         ends = np.stack(bounds, axis=1) * self.spread[:, None] + self.center[:, None]

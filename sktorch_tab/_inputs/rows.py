@@ -49,6 +49,11 @@ class Ragged:
 Inputs = dict[str, Any]
 
 
+def take_inputs(inputs: Inputs, rows: Any) -> Inputs:
+    """Return these rows of each input."""
+    return {name: data[rows] for name, data in inputs.items()}
+
+
 def take(data: Any, rows: Any) -> Any:
     """Return the rows at these positions, or None for None."""
     if data is None:

@@ -106,6 +106,10 @@ class Column(ABC):
         """Return how many of these lost rows are unlike any in fit, with nothing said of it yet."""
         return 0
 
+    def excess(self, values: Any) -> np.ndarray | float:
+        """Return how far each value lies beyond the range in `fit`, in widths of that range."""
+        return 0.0
+
     def known_levels(self) -> list[str]:
         """Return the levels that `read` numbers from 1 on, if it does."""
         return []

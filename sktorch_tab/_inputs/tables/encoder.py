@@ -56,11 +56,25 @@ class TableEncoder(Encoder):
         firsts = {reading.position: reading for reading in reversed(self.readings)}
         return [firsts.get(position) or firsts[-1] for position in range(n_columns)]
 
+    def numbers_of(self, owner: Column | Statistics) -> list[int]:
+        """Return the places among the numbers of those that a reading or some statistics make."""
+        owners = [r for r in self.used.values() for b in r.blocks() if isinstance(b, NumberBlock)]
+        makers = [*owners, *(found for found in self.statistics for _ in found.names)]
+        return [place for place, maker in enumerate(makers) if maker is owner]
+
     def encode(self, table: Any) -> Inputs:
+        return self.inputs_of(self.read(table), table.shape[0])
+
+    def read(self, table: Any) -> dict[int, Any]:
+        """Return the values of each reading that is used."""
         read = {place: reading.read(reading.take(table)) for place, reading in self.used.items()}
         check_feeds(self.feeds, self.used, table, read)
+        return read
+
+    def inputs_of(self, read: dict[int, Any], n_rows: int) -> Inputs:
+        """Return the inputs for what `read` gave."""
         numbers = chain.from_iterable(found.encode(read) for found in self.statistics)
-        return self.assemble(read, numbers, table.shape[0], order="F")
+        return self.assemble(read, numbers, n_rows, order="F")
 
     def assemble(
         self, read: dict[int, Any], statistics: Iterable[np.ndarray], n_rows: int, order: Any
@@ -113,12 +127,18 @@ class TableEncoder(Encoder):
         return replace(self, readings=readings, feeds=feeds)
 
     def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int]]:
-        """The network takes one matrix here, with the codes before the numbers."""
+        return self.onnx_inputs(graph, self.onnx_read(graph, sources)), (len(self.layout.dense),)
+
+    def onnx_read(self, graph: Graph, sources: Sequence[Source]) -> dict[int, str]:
+        """Declare the graph's inputs, and return what `read` gives."""
         if not self.layout.blocks:
             raise ValueError("No column varied in fit, so there is nothing to export.")
         for source, reading in zip(sources, self.firsts(len(sources)), strict=True):
             source.declare(graph, reading.onnx_form)
-        read = {i: r.onnx_read(graph, sources[r.position]) for i, r in self.used.items()}
+        return {i: r.onnx_read(graph, sources[r.position]) for i, r in self.used.items()}
+
+    def onnx_inputs(self, graph: Graph, read: dict[int, str]) -> str:
+        """Return the inputs as one matrix, with the codes before the numbers."""
         values = chain(
             *(reading.onnx_encode(graph, read[place]) for place, reading in self.used.items()),
             *(found.onnx_encode(graph, read) for found in self.statistics),
@@ -134,7 +154,7 @@ class TableEncoder(Encoder):
                 block.scale or Scale(low=-np.inf, high=np.inf) for block in self.layout.numbers
             ]
             parts.append(scale_in_onnx(graph, graph("Concat", *numbers, axis=1), scales))
-        return graph("Concat", *parts, axis=1), (len(self.layout.dense),)
+        return graph("Concat", *parts, axis=1)
 
 
 def only_level(column: pd.Series) -> str | None:

@@ -63,6 +63,14 @@ class NumberColumn(Quantity):
             return self._as_percentages(read_numbers(column))
         return read_numbers(column) - float(self.origin) if self.origin else read_numbers(column)
 
+    def excess(self, values: np.ndarray) -> np.ndarray | float:
+        scale = dict(self.views).get(Value())
+        if not scale:
+            return 0.0
+        scaled = (values - scale.center) / scale.spread
+        beyond = np.fmax(np.fmax(scale.low - scaled, scaled - scale.high), 0)
+        return beyond / (scale.high - scale.low)
+
     def lines(self) -> list[tuple[float, float]]:
         factors = [(view == Value()) / scale.spread for view, scale in self.views]
         return [

@@ -56,6 +56,7 @@ class TableSurvey:
         self.distinct = np.arange(len(targets))[originals(self.copies)]
         self.searched = self.distinct[:: 1 + len(self.distinct) // MAX_SEARCHED]
         self.entities: Entities | None = None
+        self.read: dict[int, Any] = {}  # What the finished readings make of the rows.
 
     def values_of(self, kind: type) -> dict[int, Any]:
         """Return the values of the readings of one kind, by their places among the readings."""
@@ -100,6 +101,7 @@ class TableSurvey:
         feeds = learn_feeds(used, self.table, read, times=self.values_of(TimeColumn))
         has_ramps = lesson.encoding == "ramps"
         encoder = TableEncoder(readings, statistics, constants, has_ramps, dtype, feeds)
+        self.read = read
         return encoder, encoder.assemble(read, numbers, self.table.shape[0], order="C")
 
     def _keys(

@@ -1,0 +1,131 @@
+"""Giving a table's model a forecast, and keeping it up to date."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sktorch_tab._estimators.model import Model
+from sktorch_tab._estimators.recipes import thinned
+from sktorch_tab._forecasts.forecast import with_fixed
+from sktorch_tab._forecasts.learning import MAX_LEVELLED_OUTPUTS, Timeline, learn_forecast
+from sktorch_tab._heads.head import Outcome
+from sktorch_tab._inputs.rows import take_inputs
+from sktorch_tab._inputs.tables.encoder import TableEncoder
+from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.inference import held_out_outputs, module_outputs
+from sktorch_tab._training.net import MemberNet
+from sktorch_tab._training.refresh import Refresh
+from sktorch_tab._training.splits import Splits
+from sktorch_tab._training.trainer import Plan, train
+
+# A column of times with less importance than this needs no forecast.
+MIN_IMPORTANCE = 0.005
+# With more rows than this, a second network would cost much, and the first has few quirks.
+MAX_ROWS_FOR_A_NETWORK = 60_000
+TREND_RAMPS = 5
+# Given the training rows, the held-out ones and the timeline, returns a trained net.
+Trainer = Callable[[EncodedRows, EncodedRows, Timeline], MemberNet]
+
+
+def with_forecast(
+    model: Model,
+    read: dict[int, Any],
+    rows: EncodedRows,
+    held: EncodedRows | None,
+    trainer: Trainer,
+) -> Model:
+    """Return `model` with a forecast, if time matters to it.
+
+    The model's own network is best inside the training span, where it may look up how each day
+    went. A second one, which cannot, has to learn the calendar and the other columns.
+    """
+    encoder, importances, device = model.encoder, model.notes.importances, model.notes.device
+    assert isinstance(encoder, TableEncoder)
+    assert importances is not None
+    timeline = Timeline.find(encoder, read)
+    if not timeline or importances[encoder.readings[timeline.reading].position] < MIN_IMPORTANCE:
+        return model
+    blind = replace(rows, inputs=with_fixed(rows.inputs, dict.fromkeys(timeline.day_means, 0.0)))
+    n_members, net = model.net.module_.n_members, None
+    if len(rows) <= MAX_ROWS_FOR_A_NETWORK:
+        splits = Splits.from_folds(timeline.blocks() % n_members, n_members)
+        if not splits or len(splits.held) < 2:
+            return model
+        training, held = blind.split(splits, n_members)
+        net = trainer(training, held, timeline)
+    else:
+        parts = (held or rows).parts
+        step = 1 + len(rows) // (2 * MAX_ROWS_FOR_A_NETWORK)
+        held = replace(
+            blind, parts=[part._replace(positions=part.positions[::step]) for part in parts]
+        )
+    module, trend = (net or model.net).module_, timeline.trends[0]
+    fixed = dict.fromkeys(timeline.day_means, 0.0) | {
+        trend: float(rows.inputs["X"][:, trend].max())
+    }
+    at_end = replace(held, inputs=with_fixed(rows.inputs, fixed))
+    positions = held.positions
+    numbers, codes = encoder.clues(take_inputs(at_end.inputs, positions))
+    forecast = learn_forecast(
+        timeline,
+        encoder,
+        read,
+        model.head,
+        fixed,
+        positions,
+        Outcome(held_out_outputs(module, at_end, device), held.y, held.evidence),
+        held_out_outputs(module, held, device),
+        (numbers, codes),
+    )
+    return replace(model, forecast=forecast, later_net=net)
+
+
+def coarse_in_time(knots: list[list[float]] | None, timeline: Timeline) -> list[list[float]] | None:
+    """Return the knots of a network that can follow no more than the broad course of time."""
+    limits = dict.fromkeys(timeline.trends, TREND_RAMPS) | dict.fromkeys(timeline.day_means, 0)
+    return knots and [thinned(own, limits.get(place, len(own))) for place, own in enumerate(knots)]
+
+
+def refreshed(
+    model: Model, table: Any, rows: EncodedRows, plan: Plan, factor: Any, shift: Any
+) -> Model:
+    """Return `model` after its forecast has followed a chunk that its own net has just learnt.
+
+    `factor` and `shift` are those by which that net's outputs were rescaled beforehand.
+    """
+    assert model.forecast
+    assert isinstance(model.encoder, TableEncoder)
+    forecast, net = model.forecast.rescaled(factor, shift), deepcopy(model.later_net)
+    places = [forecast.reading, *(key.reading for key in forecast.series.keys)]
+    readings = model.encoder.readings
+    read = {place: readings[place].read(readings[place].take(table)) for place in places}
+    if net:
+        net.module_.rescale(factor, shift)
+    if (is_later := forecast.is_later(read)).any():
+        later = EncodedRows.whole(
+            forecast.inputs(take_inputs(rows.inputs, is_later)),
+            rows.targets[is_later],
+            None if rows.weights is None else rows.weights[is_later],
+        )
+        if net:
+            train(
+                net,
+                replace(plan, callbacks=(), verbose=False),
+                later,
+                None,
+                average=Refresh().initialize(),
+            )
+        times, series = (
+            read[forecast.reading][is_later],
+            forecast.series.of(read, len(rows))[is_later],
+        )
+        outputs = module_outputs((net or model.net).module_, later.inputs, plan.device)
+        made = Outcome(forecast.levelled(outputs, times, series), later.targets, later.evidence)
+        pulls, curvatures = np.zeros((2, *outputs.shape))
+        found = model.head.parabolas(made, MAX_LEVELLED_OUTPUTS)
+        pulls[:, :MAX_LEVELLED_OUTPUTS], curvatures[:, :MAX_LEVELLED_OUTPUTS] = found
+        forecast = forecast.moved_on(times, series, pulls, curvatures + 1e-300)
+    return replace(model, forecast=forecast, later_net=net)
