@@ -88,6 +88,7 @@ CASES = {
     "group_means": (regressor(**SMALL), CROSSED, FARE),
     "as_typed": (regressor(**SMALL), TYPED, NUMBER + ROW % 7),
     "mixture": (TabularRegressor(n_members=2, random_state=0), PLAIN[["size", "color"]], NUMBER),
+    "forecast": (regressor(**SMALL), PLAIN[["day", "color"]][::-1], (NUMBER + ROW / 40)[::-1]),
     "linear": (
         regressor(n_members=1, hidden_layer_sizes=(), numeric_encoding="standard"),
         np.c_[WAVE, ROW],
@@ -113,5 +114,7 @@ if __name__ == "__main__":
     for name, (model, X, y) in CASES.items():
         if (folder / f"{name}.skops").exists():
             continue
-        save(model.fit(X, y), folder / f"{name}.skops")
+        # The rows that are answered come first, and for a forecast they must be new.
+        known = slice(12 if name == "forecast" else 0, None)
+        save(model.fit(X[known], y[known]), folder / f"{name}.skops")
         (folder / f"{name}.json").write_text(json.dumps(answers(model, X[:12])) + "\n")

@@ -71,7 +71,7 @@ class Model:
         head, bounds, places = self.head, [], []
         assert isinstance(head, Numbers)
         for part in self.parts(rows):
-            own, sizes, margins = head, 1.0, np.zeros(rows.shape[0])
+            own, sizes, margins = head, np.ones(1), np.zeros(rows.shape[0])
             if part.is_later and self.forecast:
                 own = replace(head, errors=self.forecast.errors)
                 sizes = self.forecast.error_sizes(part.read[self.forecast.reading][part.rows])

@@ -237,8 +237,8 @@ class TableInput(Input):
                 "dropout": plan.dropout,
                 "output_bias": model.head.baseline(rows.targets, rows.weights).tolist(),
                 "seed": module_seed,
+                "knots": coarse_in_time(encoder.knots, timeline),
             }
-            arguments["knots"] = coarse_in_time(arguments["knots"], timeline)
             net = build_net(EmbeddingMLP, arguments, model.head, plan, order_seed)
             train(net, plan, training, held)
             return net

@@ -196,8 +196,6 @@ def _forward_errors(
 ) -> tuple[Any, float]:
     """Return models of the errors made from earlier cuts, and how soon their variance doubles."""
     places = search.ahead()
-    if not len(places[0]):
-        places = np.arange(len(search.series)), *np.zeros((2, len(search.series)), int)
     some = np.random.default_rng(0).permutation(len(places[0]))[:MAX_ERRORS]
     rows, cuts, steps = (values[some] for values in places)
     outputs = at_end.outputs[rows]

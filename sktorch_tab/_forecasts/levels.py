@@ -116,7 +116,7 @@ class LevelSearch:
 
 
 def _moments(pulls: np.ndarray, masses: np.ndarray, half_life: float) -> tuple[np.ndarray, ...]:
-    """Return at each cut the fading means of the level, the age, their product and the age squared."""
+    """Return each cut's fading means of the level, the age, their product and age squared."""
     ages = CUTS[:, None] - 0.5 - np.arange(N_BUCKETS)
     fading = np.where(ages > 0, 0.5 ** (np.abs(ages) / half_life), 0).T
     total = masses @ fading + 1e-9 * masses.mean() + 1e-300
