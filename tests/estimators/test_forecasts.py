@@ -15,7 +15,7 @@ from sktorch_tab import TabularClassifier, TabularRegressor, load, save, to_onnx
 N_DAYS, N_LATER = 900, 90
 DAY = np.arange(N_DAYS + N_LATER)
 DATES = pd.DataFrame({"date": pd.Timestamp("2020-01-01") + pd.to_timedelta(DAY, "D")})
-WEEK = 3.0 * (DATES["date"].dt.dayofweek >= 5).to_numpy()
+WEEK = 3.0 * (DATES["date"].dt.day_of_week >= 5).to_numpy()
 NOISE = np.random.default_rng(0).normal(size=len(DAY))
 
 
