@@ -1,13 +1,11 @@
 """Estimators as other libraries and users' own classes take them."""
 
-import numpy as np
 import pytest
 import skops.io
 from helpers import Spy, classifier, every_estimator, mixed_frame, outputs, regressor, two_classes
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.ensemble import StackingClassifier, VotingClassifier
-from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 from sktorch_tab import (
     TabularEmbedder,
@@ -117,14 +115,3 @@ def test_resolved_params_of_a_table():
     model = TabularEmbedder(max_epochs=1).fit(X.assign(shop=[f"s{i % 20}" for i in range(300)]), y)
     assert model.resolved_params_["embedding_dim"] == {"color": "flags", "shop": 8}
     assert (model.resolved_params_["cv"], model.resolved_params_["task"]) == (5, "regression")
-
-
-def test_only_a_forecast_needs_two_years_for_a_yearly_cycle():
-    dated = X.assign(day=np.datetime64("2020-01-01") + 2 * np.arange(300))
-    models = [
-        TabularEmbedder(max_epochs=1),
-        regressor(cv=ShuffleSplit(2)),
-        regressor(cv=TimeSeriesSplit(2)),
-    ]
-    encodings = [model.fit(dated, y).column_kinds_.loc["day", "encoding"] for model in models]
-    assert ["year cycle" in words for words in encodings] == [True, True, False]

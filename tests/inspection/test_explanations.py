@@ -46,7 +46,7 @@ def test_column_kinds():
         "size": ["number", "scaled value, gap flag"],
         "count": ["number", "scaled value"],
         "color": ["levels", "3 levels"],
-        "day": ["time", "scaled value, week cycle"],
+        "day": ["time", "scaled value, weekday, day of month, last of month"],
         "same": ["number", "unused"],
         "id": ["identifier", "unused"],
     }

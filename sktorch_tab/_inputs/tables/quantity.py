@@ -2,6 +2,7 @@
 
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -42,9 +43,11 @@ class Quantity(Column):
         return values
 
     def learn(self, surveyed: np.ndarray, lesson: Lesson) -> tuple[Self, np.ndarray]:
+        candidates = self.candidates(surveyed, lesson)
+        seen = self.through((view for view, _ in candidates), surveyed)
         views = [
-            (view, Scale.learn(view.of(surveyed), lesson.weights, lesson.encoding, n_bins))
-            for view, n_bins in self.candidates(surveyed, lesson)
+            (view, Scale.learn(values, lesson.weights, lesson.encoding, n_bins))
+            for (view, n_bins), values in zip(candidates, seen, strict=True)
         ]
         return replace(self, views=[(view, scale) for view, scale in views if scale]), surveyed
 
@@ -52,11 +55,15 @@ class Quantity(Column):
         """Return the views that may be worth having, and the number of ramps for each."""
         return [(Value(), lesson.n_bins), *[(Gap(), 0)] * bool(np.isnan(values).any())]
 
+    def through(self, views: Iterable[View], values: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each of these views of `values`."""
+        return (view.of(values) for view in views)
+
     def blocks(self) -> list[Block]:
         return [NumberBlock(v.words, (self.position,), s.knots, s) for v, s in self.views]
 
-    def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        return [view.of(values) for view, _ in self.views]
+    def encode(self, values: np.ndarray) -> Iterable[np.ndarray]:
+        return self.through((view for view, _ in self.views), values)
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return [view.to_onnx(graph, values) for view, _ in self.views]
@@ -70,7 +77,8 @@ class Quantity(Column):
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         values, views = self.survey(column), [view for view, _ in self.views]
-        wider = replace(self, views=[(v, scale.widened(v.of(values))) for v, scale in self.views])
+        seen = zip(self.views, self.encode(values), strict=True)
+        wider = replace(self, views=[(view, scale.widened(new)) for (view, scale), new in seen])
         if Value() not in views and pd.Series(values).nunique() > 1:
             return wider, "had one value only"
         lacks_flag = Gap() not in views and np.isnan(values).mean() > MAX_UNLEARNT

@@ -1,5 +1,6 @@
 """Columns of timestamps and dates, also where they come as text."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Self
@@ -8,15 +9,18 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._frames.levels import level_key
+from sktorch_tab._graph import Graph
+from sktorch_tab._inputs.tables.calendars import DAY, HOUR, Calendar, CalendarPart, calendar_views
+from sktorch_tab._inputs.tables.clocks import Clock
 from sktorch_tab._inputs.tables.column import Column, Lesson
 from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import MIN_READABLE_SHARE, Profile
+from sktorch_tab._inputs.tables.quantity import typed
 from sktorch_tab._inputs.tables.seconds import Seconds
-from sktorch_tab._inputs.tables.views import Cycle, Value, View
+from sktorch_tab._inputs.tables.terms import Term
+from sktorch_tab._inputs.tables.views import Value, View
 from sktorch_tab._inputs.tables.written_times import ISO, date_formats, first_year_of, parse_times
 
-HOUR, DAY = 3600.0, 86_400.0
-CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 FORECAST_TREND_BINS = 4
 MIN_ROWS_PER_SPAN = 8
 N_GUESSED = 8
@@ -33,13 +37,19 @@ class TimeColumn(Seconds):
 
     zone: str | None = None  # Set if the times came in a zone other than UTC.
     first_year: int | None = None  # Of the hundred that two-digit years stand for.
+    clock: Clock | None = None  # That of the zone, which the calendar follows.
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
         dtype = profile.column.dtype
         if isinstance(dtype, pd.PeriodDtype) or profile.holds("M", (date, np.datetime64)):
-            is_zoned = isinstance(dtype, pd.DatetimeTZDtype) and str(dtype.tz) != "UTC"
-            return [cls(**profile.where, zone=str(dtype.tz) if is_zoned else None)]
+            plain, times = cls(**profile.where), typed(profile.column)
+            has_zone = getattr(getattr(times.dtype, "pyarrow_dtype", times.dtype), "tz", None)
+            zone = times.dt.tz if has_zone else None
+            if zone is None or str(zone) == "UTC":
+                return [plain]
+            start = np.fmin.reduce(plain.seconds(times), initial=0)
+            return [replace(plain, zone=str(zone), clock=Clock.learn(zone, start))]
         if not (style := _best_format(profile)):
             return []
         first_year = _first_year(profile, style) if "%y" in style else None
@@ -68,13 +78,23 @@ class TimeColumn(Seconds):
         return super().learn(surveyed, replace(lesson, encoding="standard") if is_raw else lesson)
 
     def candidates(self, values: np.ndarray, lesson: Lesson) -> list[tuple[View, int]]:
-        # A cycle seen less than once says no more than the trend does. A forecast must tell the
-        # two apart, which takes a second round, and must not lean on the last few days.
-        span = (np.fmax.reduce(values) - np.fmin.reduce(values)) / (2 if lesson.forecasts else 1)
-        cycles = [Cycle(name, period) for name, period in CYCLES.items() if span > period]
+        # A forecast must not lean on the last few days.
         trend_bins = min(lesson.n_bins, FORECAST_TREND_BINS) if lesson.forecasts else lesson.n_bins
         gaps = super().candidates(values, lesson)[1:]
-        return [(Value(), trend_bins), *gaps, *((cycle, lesson.n_bins) for cycle in cycles)]
+        span = np.fmax.reduce(values) - np.fmin.reduce(values)
+        return [(Value(), trend_bins), *gaps, *calendar_views(span, lesson.n_bins)]
+
+    def through(self, views: Iterable[View], values: np.ndarray) -> Iterator[np.ndarray]:
+        calendar = Calendar(self.clock.local(values) if self.clock else values)
+        return (v.of(calendar) if isinstance(v, CalendarPart) else v.of(values) for v in views)
+
+    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
+        local = self.clock.onnx_local(graph, values) if self.clock else values
+        calendar = Calendar(Term(graph, local))
+        return [
+            v.to_onnx(graph, calendar) if isinstance(v, CalendarPart) else v.to_onnx(graph, values)
+            for v, _ in self.views
+        ]
 
     def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Key]:
         """Return keys for the days and the hours, where they hold enough rows to have a mean."""

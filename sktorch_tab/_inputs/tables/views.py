@@ -57,7 +57,7 @@ class Gap(View):
 @stored("cycle")
 @dataclass(frozen=True)
 class Cycle(View):
-    """The place in a cycle."""
+    """The place in a cycle of fixed length, in UTC. Only models in older files have it."""
 
     name: str
     period: float

@@ -29,7 +29,7 @@ def test_trend_and_cycles(target):
 @pytest.mark.parametrize(
     "convert",
     [
-        lambda t: t.dt.tz_localize("UTC").dt.tz_convert("America/New_York"),
+        lambda t: t.dt.tz_localize("UTC"),
         lambda t: t.dt.as_unit("ns"),
         lambda t: t.dt.as_unit("s"),
         lambda t: t.astype("timestamp[ms][pyarrow]"),
