@@ -10,7 +10,12 @@ import numpy as np
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.recipes import thinned
 from sktorch_tab._forecasts.forecast import with_fixed
-from sktorch_tab._forecasts.learning import MAX_LEVELLED_OUTPUTS, Timeline, learn_forecast
+from sktorch_tab._forecasts.learning import (
+    MAX_LEVELLED_OUTPUTS,
+    Timeline,
+    learn_course,
+    learn_forecast,
+)
 from sktorch_tab._heads.head import Outcome
 from sktorch_tab._inputs.rows import take_inputs
 from sktorch_tab._inputs.tables.encoder import TableEncoder
@@ -25,7 +30,7 @@ from sktorch_tab._training.trainer import Plan, train
 MIN_IMPORTANCE = 0.005
 # With more rows than this, a second network would cost much, and the first has few quirks.
 MAX_ROWS_FOR_A_NETWORK = 60_000
-TREND_RAMPS = 5
+TREND_RAMPS = 0
 # Given the training rows, the held-out ones and the timeline, returns a trained net.
 Trainer = Callable[[EncodedRows, EncodedRows, Timeline], MemberNet]
 
@@ -48,37 +53,49 @@ def with_forecast(
     timeline = Timeline.find(encoder, read)
     if not timeline or importances[encoder.readings[timeline.reading].position] < MIN_IMPORTANCE:
         return model
-    blind = replace(rows, inputs=with_fixed(rows.inputs, dict.fromkeys(timeline.day_means, 0.0)))
-    n_members, net = model.net.module_.n_members, None
+    head, n_members, net = model.head, model.net.module_.n_members, None
+    constant = np.tile(head.baseline(rows.targets, rows.weights), (len(rows), 1))
+    series, offsets, ends = learn_course(
+        timeline,
+        encoder,
+        read,
+        head,
+        Outcome(constant, rows.targets, rows.evidence),
+        rows.inputs["X"],
+    )
+    fixed = dict.fromkeys(timeline.day_means, 0.0)
+    end = {timeline.trends[0]: float(rows.inputs["X"][:, timeline.trends[0]].max())}
     if len(rows) <= MAX_ROWS_FOR_A_NETWORK:
         splits = Splits.from_folds(timeline.blocks() % n_members, n_members)
         if not splits or len(splits.held) < 2:
             return model
+        blind = replace(
+            rows, inputs=with_fixed(rows.inputs, fixed), offsets=offsets
+        )
         training, held = blind.split(splits, n_members)
         net = trainer(training, held, timeline)
     else:
-        parts = (held or rows).parts
-        step = 1 + len(rows) // (2 * MAX_ROWS_FOR_A_NETWORK)
+        step, ends[:, 0], ends[:, 1] = 1 + len(rows) // (2 * MAX_ROWS_FOR_A_NETWORK), 1, 0
         held = replace(
-            blind, parts=[part._replace(positions=part.positions[::step]) for part in parts]
+            rows,
+            parts=[
+                part._replace(positions=part.positions[::step]) for part in (held or rows).parts
+            ],
         )
-    module, trend = (net or model.net).module_, timeline.trends[0]
-    fixed = dict.fromkeys(timeline.day_means, 0.0) | {
-        trend: float(rows.inputs["X"][:, trend].max())
-    }
-    at_end = replace(held, inputs=with_fixed(rows.inputs, fixed))
-    positions = held.positions
-    numbers, codes = encoder.clues(take_inputs(at_end.inputs, positions))
+    at_end, positions = replace(held, inputs=with_fixed(rows.inputs, fixed | end)), held.positions
+    places = timeline.ages[positions], series.of(read, len(rows))[positions]
+    outputs = held_out_outputs((net or model.net).module_, at_end, device)
+    outputs = outputs * ends[places[1], 0] + ends[places[1], 1]
+    clues = encoder.clues(take_inputs(at_end.inputs, positions))
     forecast = learn_forecast(
         timeline,
-        encoder,
-        read,
-        model.head,
-        fixed,
-        positions,
-        Outcome(held_out_outputs(module, at_end, device), held.y, held.evidence),
-        held_out_outputs(module, held, device),
-        (numbers, codes),
+        head,
+        fixed | end,
+        series,
+        ends,
+        places,
+        Outcome(outputs, held.y, held.evidence),
+        clues,
     )
     return replace(model, forecast=forecast, later_net=net)
 
@@ -110,7 +127,15 @@ def refreshed(
             rows.targets[is_later],
             None if rows.weights is None else rows.weights[is_later],
         )
+        times, series = (
+            read[forecast.reading][is_later],
+            forecast.series.of(read, len(rows))[is_later],
+        )
+        outputs = module_outputs((net or model.net).module_, later.inputs, plan.device)
         if net:
+            factors = forecast.ends[series, 0]
+            offsets = forecast.levelled(outputs, times, series) - outputs * factors
+            later = replace(later, offsets=np.stack([factors, offsets], 1))
             train(
                 net,
                 replace(plan, callbacks=(), verbose=False),
@@ -118,11 +143,7 @@ def refreshed(
                 None,
                 average=Refresh().initialize(),
             )
-        times, series = (
-            read[forecast.reading][is_later],
-            forecast.series.of(read, len(rows))[is_later],
-        )
-        outputs = module_outputs((net or model.net).module_, later.inputs, plan.device)
+            outputs = module_outputs(net.module_, later.inputs, plan.device)
         made = Outcome(forecast.levelled(outputs, times, series), later.targets, later.evidence)
         pulls, curvatures = np.zeros((2, *outputs.shape))
         found = model.head.parabolas(made, MAX_LEVELLED_OUTPUTS)

@@ -55,6 +55,7 @@ class Forecast:
     last: float  # The last time that was learnt from, in seconds.
     fixed: dict[int, float]  # The trend at its end, and the means of single days at nothing.
     series: Series
+    ends: np.ndarray  # A factor and an offset on the network's outputs: (series, 2, outputs).
     times: np.ndarray  # At which the levels are stated. They stay flat beyond.
     added: np.ndarray  # Of shape (series, times, outputs), like `factors`.
     factors: np.ndarray  # Of the output's height above `zeros`.
@@ -80,6 +81,7 @@ class Forecast:
             table[series, before] * (1 - share) + table[series, before + 1] * share
             for table in (self.added, self.factors)
         )
+        outputs = outputs * self.ends[series, 0] + self.ends[series, 1]
         return outputs + added + factors * np.maximum(outputs - self.zeros, 0)
 
     def error_sizes(self, times: np.ndarray) -> np.ndarray:
@@ -90,7 +92,11 @@ class Forecast:
     def rescaled(self, factor: Any, shift: Any) -> Self:
         """Return the forecast for a network whose outputs were rescaled, and that will learn on."""
         return replace(
-            self, added=self.added * factor, zeros=self.zeros * factor + shift, errors=None
+            self,
+            ends=np.stack([self.ends[:, 0], self.ends[:, 1] * factor + (1 - self.ends[:, 0]) * shift], 1),
+            added=self.added * factor,
+            zeros=self.zeros * factor + shift,
+            errors=None,
         )
 
     def moved_on(
@@ -130,6 +136,8 @@ class Forecast:
                 graph("ReduceSum", rises, [1], keepdims=0),
             )
 
+        factors, offsets = (graph("Gather", self.ends[:, k], series) for k in (0, 1))
+        later = graph("Add", graph("Mul", later, factors), offsets)
         height = graph("Max", graph("Sub", later, self.zeros), 0.0)
         change = graph("Add", level(self.added), graph("Mul", level(self.factors), height))
         return graph("Where", is_later, graph("Add", later, change), usual)

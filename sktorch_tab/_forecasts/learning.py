@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from sktorch_tab._forecasts.course import course
 from sktorch_tab._forecasts.forecast import Forecast, Series
 from sktorch_tab._forecasts.levels import HORIZONS, N_BUCKETS, REACH, LevelSearch, Residuals
 from sktorch_tab._heads.head import Head, Outcome
 from sktorch_tab._heads.numbers import Numbers
 from sktorch_tab._inputs.evidence import Evidence
-from sktorch_tab._inputs.rows import take
 from sktorch_tab._inputs.tables.encoder import TableEncoder
 from sktorch_tab._inputs.tables.keys import Key
 from sktorch_tab._inputs.tables.numbers import NumberColumn
@@ -24,10 +24,11 @@ N_BLOCKS = 24
 # The share of the rows that may lie before the span, as a mistyped year would.
 STRAY_SHARE = 0.002
 MAX_SERIES, MIN_ROWS_A_SERIES, MAX_PAIRED = 1000, 16, 3
-MAX_LEVELLED_OUTPUTS = 16
+MAX_LEVELLED_OUTPUTS, N_PERIODS = 16, 6
 # In multiples of the horizon that was tried: how soon the errors' variance may double, and how
 # long it goes on growing.
 DOUBLINGS, LONGEST = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4), 50
+MIN_FACTOR = 0.02
 MAX_ERRORS = 20_000
 
 
@@ -78,39 +79,63 @@ class Timeline:
         return np.unique(np.quantile(ages, np.arange(1, N_BLOCKS) / N_BLOCKS)).searchsorted(ages)
 
 
-def learn_forecast(
+def learn_course(
     timeline: Timeline,
     encoder: TableEncoder,
     read: dict[int, Any],
     head: Head,
+    rows: Outcome,
+    numbers: np.ndarray,
+) -> tuple[Series, np.ndarray, np.ndarray]:
+    """Return the series, and offsets from the outputs of `rows`: for each row, and at the end."""
+    ages, n_rows = timeline.ages, len(numbers)
+    pulls, curvatures = head.parabolas(rows, MAX_LEVELLED_OUTPUTS)
+    series = _best_series(encoder, read, ages, pulls[:, 0], curvatures[:, 0])
+    places = series.of(read, n_rows)
+    controls = np.delete(numbers, [*timeline.trends, *timeline.day_means], axis=1)
+    offsets, ends = (
+        np.zeros((n_rows, head.n_outputs)),
+        np.zeros((len(series.known) + 1, head.n_outputs)),
+    )
+    for k in range(pulls.shape[1]):
+        offsets[:, k], ends[:, k] = course(
+            ages, timeline.times, places, controls, pulls[:, k], curvatures[:, k]
+        )
+    limit = head.largest_shift
+    zeros = head.zeros(rows.targets)
+    return series, _with_factors(offsets.clip(-limit, limit), zeros), _with_factors(ends.clip(-limit, limit), zeros)
+
+
+def _with_factors(levels: np.ndarray, zeros: np.ndarray | None) -> np.ndarray:
+    """Where targets are amounts, what moves them about their level grows with that level."""
+    factors = np.ones_like(levels) if zeros is None else 1 + levels / np.maximum(-zeros, 1e-12)
+    return np.stack([np.maximum(factors, MIN_FACTOR), levels], 1)
+
+
+def learn_forecast(
+    timeline: Timeline,
+    head: Head,
     fixed: dict[int, float],
-    rows: np.ndarray,
+    series: Series,
+    ends: np.ndarray,
+    places: tuple[np.ndarray, np.ndarray],
     at_end: Outcome,
-    at_own_time: np.ndarray,
     clues: tuple[list[np.ndarray], list[np.ndarray]],
 ) -> Forecast:
-    """Learn the levels and the errors from held-out outputs for `rows`, as if at two times.
+    """Learn the levels and the errors from held-out outputs as if at the end of the span.
 
-    Outputs as if at the end leave the whole history of the level in the residuals. Outputs at the
-    rows' own times leave only what the network's trend missed.
+    Those leave the whole history of the level in the residuals. `places` are their rows' ages and
+    series, and `ends` each series' factor and offset on the network's outputs.
     """
-    read = {
-        place: take(values, rows)
-        for place, values in read.items()
-        if isinstance(values, np.ndarray)
-    }
-    zeros, ages = head.zeros(at_end.targets), timeline.ages[rows]
-    bases = [
-        _residuals(head, at_end, zeros),
-        _residuals(head, replace(at_end, outputs=at_own_time), zeros),
-    ]
-    series = _best_series(encoder, read, timeline, ages, bases[0][0])
-    search = LevelSearch(ages, series.of(read, len(rows)), len(series.known) + 1)
-    levels = np.zeros((2, search.n_series, len(HORIZONS), head.n_outputs))
-    for output, own in enumerate(zip(*bases, strict=True)):
-        levels[..., output] = search.blend(*own, has_none=True)[:, :, -1]
+    zeros, search = head.zeros(at_end.targets), LevelSearch(*places, len(ends))
+    bases = _residuals(head, at_end, zeros)
+    blends = [search.blend(base) for base in bases]
+    levels = np.zeros((2, len(ends), len(HORIZONS), head.n_outputs))
+    levels[..., : len(blends)] = np.stack([blend[:, :, -1] for blend in blends], -1)
+    levels[0] = levels[0].clip(-head.largest_shift, head.largest_shift)
     # A series that is new gets the usual level.
-    levels[:, 0] = np.average(levels, 1, np.bincount(search.series, minlength=search.n_series))
+    sizes, ends = np.bincount(search.series, minlength=len(ends)), ends.copy()
+    levels[:, 0], ends[0] = np.average(levels, 1, sizes), np.average(ends, 0, sizes)
     bucket = (timeline.last - timeline.first) / N_BUCKETS
     forecast = Forecast(
         reading=timeline.reading,
@@ -118,13 +143,14 @@ def learn_forecast(
         fixed=fixed,
         series=series,
         times=timeline.last + HORIZONS * bucket,
-        added=levels[0].clip(-head.largest_shift, head.largest_shift),
+        ends=ends,
+        added=levels[0],
         factors=levels[1].clip(-1),
         zeros=np.zeros(head.n_outputs) if zeros is None else zeros,
     )
     if not isinstance(head, Numbers):
         return forecast
-    errors, doubling = _forward_errors(head, search, bases[0], at_end, clues)
+    errors, doubling = _forward_errors(head, search, bases, blends, at_end, clues)
     return replace(
         forecast, errors=errors, widening=(doubling * REACH * bucket, LONGEST * REACH * bucket)
     )
@@ -142,30 +168,31 @@ def _residuals(head: Head, rows: Outcome, zeros: np.ndarray | None) -> list[Resi
 def _best_series(
     encoder: TableEncoder,
     read: dict[int, Any],
-    timeline: Timeline,
     ages: np.ndarray,
-    base: Residuals,
+    pulls: np.ndarray,
+    curvatures: np.ndarray,
 ) -> Series:
-    """Return the keys, none to two, under which the level differs most over time, beyond chance."""
-    periods, limit = (
-        np.minimum(ages * 6, 5).astype(int),
-        min(MAX_SERIES, len(ages) // MIN_ROWS_A_SERIES),
-    )
-    noise = (base.pulls**2).sum() / base.curvatures.sum()
+    """Return the keys, none to two, whose groups go their own ways most, beyond chance."""
+    periods = np.minimum(ages * N_PERIODS, N_PERIODS - 1).astype(int)
+    limit, total = min(MAX_SERIES, len(ages) // MIN_ROWS_A_SERIES), (pulls**2 / curvatures).sum()
+
+    def explained(cells: np.ndarray) -> tuple[float, int]:
+        sums, masses = np.bincount(cells, pulls), np.bincount(cells, curvatures)
+        return (sums[masses > 0] ** 2 / masses[masses > 0]).sum(), int(np.count_nonzero(masses))
 
     def series(keys: list[Key]) -> Series:
         return Series(keys, np.unique(Series(keys, np.zeros(0)).cells(read, len(ages))))
 
     def gain(found: Series) -> float:
         numbers = found.of(read, len(ages))
-        spans = pd.Series(periods).groupby(numbers).transform("nunique")
-        # Groups that come and go, such as years, are no series.
-        if len(found.known) > limit or spans.mean() < 0.6 * len(np.unique(periods)):
-            return -np.inf
-        sums, masses = (
-            np.bincount(numbers * 6 + periods, v) for v in (base.pulls, base.curvatures)
+        (over_time, n_cells), (steady, n_series) = map(
+            explained, (numbers * N_PERIODS + periods, numbers)
         )
-        return float((sums[masses > 0] ** 2 / masses[masses > 0] - 2 * noise).sum())
+        # Groups that come and go, such as years, are no series.
+        if n_series > limit or n_cells < 0.6 * n_series * len(np.unique(periods)):
+            return -np.inf
+        noise = (total - over_time) / max(len(ages) - n_cells, 1)
+        return over_time - steady - 2 * noise * (n_cells - n_series)
 
     singles = sorted(
         (series([key]) for key in _series_keys(encoder, read, limit)), key=gain, reverse=True
@@ -191,6 +218,7 @@ def _forward_errors(
     head: Numbers,
     search: LevelSearch,
     bases: list[Residuals],
+    blends: list[np.ndarray],
     at_end: Outcome,
     clues: tuple[list[np.ndarray], list[np.ndarray]],
 ) -> tuple[Any, float]:
@@ -199,8 +227,8 @@ def _forward_errors(
     some = np.random.default_rng(0).permutation(len(places[0]))[:MAX_ERRORS]
     rows, cuts, steps = (values[some] for values in places)
     outputs = at_end.outputs[rows]
-    for output, base in enumerate(bases):
-        added, factors = search.blend(base, has_none=False)[:, search.series[rows], cuts, steps]
+    for output, (base, blend) in enumerate(zip(bases, blends, strict=True)):
+        added, factors = blend[:, search.series[rows], cuts, steps]
         outputs[:, output] += added + (0 if base.sizes is None else factors * base.sizes[rows])
     made = Outcome(
         outputs, at_end.targets[rows], Evidence.of(len(rows), at_end.evidence.shares[rows], None)

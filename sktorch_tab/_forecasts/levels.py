@@ -48,27 +48,15 @@ class LevelSearch:
         self.buckets = np.minimum((1 - ages) * N_BUCKETS, N_BUCKETS - 1).astype(int)
         self.series, self.n_series = series, n_series
 
-    def blend(self, *bases: Residuals, has_none: bool) -> np.ndarray:
-        """Return what to add and what to multiply by, of shape (2, series, cuts, horizons).
-
-        With `has_none`, no change to the last of `bases` is one of the rules.
-        """
-
-        def rules() -> Iterator[Rule]:
-            for base in bases:
-                yield from self._rules(base)
-            if has_none:
-                yield self._judged(
-                    np.zeros((1, len(CUTS), len(HORIZONS))), self._sums(bases[-1], 1.0), False
-                )
-
+    def blend(self, base: Residuals) -> np.ndarray:
+        """Return what to add and what to multiply by, of shape (2, series, cuts, horizons)."""
         # Neighbouring horizons share their evidence.
         nearness = np.exp(-3 * np.abs(np.log(HORIZONS[:REACH, None] / HORIZONS)))
-        losses = np.array([rule.losses for rule in rules()]).clip(1e-300) @ nearness
+        losses = np.array([rule.losses for rule in self._rules(base)]).clip(1e-300) @ nearness
         weights = np.exp(-np.minimum(losses / losses.min(0) - 1, 30) / TEMPERATURE)
         # Twice through the rules, since together they may not fit in memory.
         levels = np.zeros((2, self.n_series, len(CUTS), len(HORIZONS)))
-        for rule, weight in zip(rules(), weights / weights.sum(0), strict=True):
+        for rule, weight in zip(self._rules(base), weights / weights.sum(0), strict=True):
             levels[int(rule.is_factor)] += rule.levels * weight
         return levels
 

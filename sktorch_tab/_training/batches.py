@@ -38,6 +38,8 @@ class EncodedRows(Dataset):
     parts: list[MemberRows]
     trains: np.ndarray | None = None
     copies: np.ndarray | None = None
+    # A factor on the outputs before the loss, and then an offset: (rows, 2, outputs).
+    offsets: np.ndarray | None = None
 
     @classmethod
     def whole(
@@ -100,6 +102,11 @@ class WeightedBatch(tuple):
 
     weights: Tensor | None = None  # Of shape (members or 1, rows), and 1 on average.
     members: slice = ALL
+    offsets: Tensor | None = None  # As in `EncodedRows`.
+
+    def with_offsets(self, outputs: Tensor) -> Tensor:
+        """Return outputs, whose last axes are the outputs and the rows, as the loss takes them."""
+        return outputs if self.offsets is None else outputs * self.offsets[:, 0].T + self.offsets[:, 1].T
 
 
 class Loader:
@@ -117,6 +124,7 @@ class Loader:
         self.batch_size = batch_size
         targets = dataset.targets
         arrays = {**dataset.inputs, "_targets": targets, **_weight_factors(dataset)}
+        arrays |= {} if dataset.offsets is None else {"_offsets": dataset.offsets}
         resident = _fits(arrays, self.device)
         self.data = {
             name: data
@@ -151,6 +159,7 @@ class Loader:
         inputs = {name: tensor.split(self.batch_size) for name, tensor in block.items()}
         for index, target in enumerate(targets):
             batch = WeightedBatch(({name: parts[index] for name, parts in inputs.items()}, target))
+            batch.offsets = batch[0].pop("_offsets", None)
             batch.weights, batch.members = weights[index], members
             yield batch
 

@@ -101,7 +101,7 @@ class MemberNet(NeuralNet):
         return steps[0]
 
     def train_step_single(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
-        outputs = self._outputs(batch, training=True)
+        outputs = batch.with_offsets(self._outputs(batch, training=True))
         losses = self._losses(outputs, batch)
         # Summed over the recipes and the members, so that each learns as it would alone.
         (losses.sum() * outputs.shape[1]).backward()
@@ -109,7 +109,7 @@ class MemberNet(NeuralNet):
 
     def validation_step(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
         with torch.no_grad():
-            outputs = self._outputs(batch, training=False).mean(1, keepdim=True)
+            outputs = batch.with_offsets(self._outputs(batch, training=False).mean(1, keepdim=True))
             return self._step(self._losses(outputs, batch), outputs[:, 0])
 
     def evaluation_step(self, batch: Any, training: bool = False) -> Any:

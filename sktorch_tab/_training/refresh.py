@@ -59,7 +59,7 @@ class Refresh(Callback):
                 for module in (self.judge_, net.module_.eval())
             )
             shares = before.new_tensor(SHARES)[:, None, None]
-            losses = net.criterion_.eval()(before.lerp(after, shares), batch[1])
+            losses = net.criterion_.eval()(batch.with_offsets(before.lerp(after, shares)), batch[1])
         gains = (losses[0] - losses) * (1 if batch.weights is None else batch.weights)
         gains = gains.cpu().double().numpy() * self.weight_
         self.sums_ += gains.sum(1), np.square(gains).sum(1)

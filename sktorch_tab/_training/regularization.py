@@ -47,6 +47,8 @@ class Regularize(Callback):
         targets, weights = (held or training).in_use()
         some = np.s_[:: 1 + len(targets) * len(net.module__output_bias) // _BASELINE_VALUES]
         constant = np.tile(net.module__output_bias, (len(targets[some]), 1))
+        if training.offsets is not None:
+            constant += training.offsets[(held or training).positions[some], 1]
         evidence = Evidence.of(len(constant), take(weights, some), None)
         self.baseline_ = max(
             net.criterion_.head.mean_loss(Outcome(constant, targets[some], evidence)), 1e-12
