@@ -27,23 +27,23 @@ class Calendar:
 
     def __init__(self, seconds: Any) -> None:
         self._seconds = seconds
-        self._days = whole(seconds, Gregorian.seconds_a_day)
+        self.days = whole(seconds, Gregorian.seconds_a_day)
 
     @cached_property
     def _since_march(self) -> Any:
-        return _days_since_march(self._days)
+        return _days_since_march(self.days)
 
     @property
     def time_of_day(self) -> Any:
         """The seconds since midnight."""
-        return self._seconds - self._days * Gregorian.seconds_a_day
+        return self._seconds - self.days * Gregorian.seconds_a_day
 
-    @property
+    @cached_property
     def weekday(self) -> Any:
         """The days since Monday."""
-        return rest(self._days + 3, 7)
+        return rest(self.days + 3, 7)
 
-    @property
+    @cached_property
     def day_of_month(self) -> Any:
         """The days since the first."""
         return _day_of_month(self._since_march)
@@ -51,10 +51,10 @@ class Calendar:
     @property
     def last_of_month(self) -> Any:
         """One if tomorrow is a first, and otherwise zero."""
-        tomorrow = _day_of_month(_days_since_march(self._days + 1))
+        tomorrow = _day_of_month(_days_since_march(self.days + 1))
         return whole(tomorrow * -1, 31) + 1
 
-    @property
+    @cached_property
     def month(self) -> Any:
         """The months since January."""
         return rest(whole(self._since_march * 5 + 2, Gregorian.days_in_5_months) + 2, 12)
@@ -63,6 +63,11 @@ class Calendar:
     def day_of_year(self) -> Any:
         """The days since 1 January in a leap year, so that a date has one value in all years."""
         return rest(self._since_march + 60, 366)
+
+    @property
+    def weekday_of_year(self) -> Any:
+        """A number for the month, the weekday, and how many such the month has had."""
+        return self.month * 35 + whole(self.day_of_month, 7) * 7 + self.weekday
 
     @property
     def year_sine(self) -> Any:

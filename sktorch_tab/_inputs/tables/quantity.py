@@ -77,7 +77,7 @@ class Quantity(Column):
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         values, views = self.survey(column), [view for view, _ in self.views]
-        seen = zip(self.views, self.encode(values), strict=True)
+        seen = zip(self.views, self.through(views, values), strict=True)
         wider = replace(self, views=[(view, scale.widened(new)) for (view, scale), new in seen])
         if Value() not in views and pd.Series(values).nunique() > 1:
             return wider, "had one value only"

@@ -1,7 +1,7 @@
 """Columns of timestamps and dates, also where they come as text."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any, Self
 
@@ -10,9 +10,11 @@ import pandas as pd
 
 from sktorch_tab._frames.levels import level_key
 from sktorch_tab._graph import Graph
+from sktorch_tab._inputs.blocks import Block, CodeBlock
 from sktorch_tab._inputs.tables.calendars import DAY, HOUR, Calendar, CalendarPart, calendar_views
 from sktorch_tab._inputs.tables.clocks import Clock
 from sktorch_tab._inputs.tables.column import Column, Lesson
+from sktorch_tab._inputs.tables.holidays import YearlyDays
 from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import MIN_READABLE_SHARE, Profile
 from sktorch_tab._inputs.tables.quantity import typed
@@ -38,6 +40,7 @@ class TimeColumn(Seconds):
     zone: str | None = None  # Set if the times came in a zone other than UTC.
     first_year: int | None = None  # Of the hundred that two-digit years stand for.
     clock: Clock | None = None  # That of the zone, which the calendar follows.
+    holidays: list[YearlyDays] = field(default_factory=list)
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
@@ -75,7 +78,10 @@ class TimeColumn(Seconds):
 
     def learn(self, surveyed: np.ndarray, lesson: Lesson) -> tuple[Self, np.ndarray]:
         is_raw = lesson.encoding == "none"
-        return super().learn(surveyed, replace(lesson, encoding="standard") if is_raw else lesson)
+        lesson = replace(lesson, encoding="standard") if is_raw else lesson
+        learnt, values = super().learn(surveyed, lesson)
+        holidays = YearlyDays.learn(self.calendar(values)) if lesson.n_bins else []
+        return replace(learnt, holidays=holidays), values
 
     def candidates(self, values: np.ndarray, lesson: Lesson) -> list[tuple[View, int]]:
         # A forecast must not lean on the last few days.
@@ -84,9 +90,21 @@ class TimeColumn(Seconds):
         span = np.fmax.reduce(values) - np.fmin.reduce(values)
         return [(Value(), trend_bins), *gaps, *calendar_views(span, lesson.n_bins)]
 
+    def calendar(self, values: np.ndarray) -> Calendar:
+        """Return the parts of these instants on the column's own clock."""
+        return Calendar(self.clock.local(values) if self.clock else values)
+
     def through(self, views: Iterable[View], values: np.ndarray) -> Iterator[np.ndarray]:
-        calendar = Calendar(self.clock.local(values) if self.clock else values)
-        return (v.of(calendar) if isinstance(v, CalendarPart) else v.of(values) for v in views)
+        return _through(views, values, self.calendar(values))
+
+    def blocks(self) -> list[Block]:
+        codes = (CodeBlock("holidays", (self.position,), days.shares) for days in self.holidays)
+        return [*super().blocks(), *codes]
+
+    def encode(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        calendar = self.calendar(values)
+        yield from _through((view for view, _ in self.views), values, calendar)
+        yield from (days.of(calendar) for days in self.holidays)
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         local = self.clock.onnx_local(graph, values) if self.clock else values
@@ -94,7 +112,7 @@ class TimeColumn(Seconds):
         return [
             v.to_onnx(graph, calendar) if isinstance(v, CalendarPart) else v.to_onnx(graph, values)
             for v, _ in self.views
-        ]
+        ] + [days.to_onnx(graph, calendar) for days in self.holidays]
 
     def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Key]:
         """Return keys for the days and the hours, where they hold enough rows to have a mean."""
@@ -118,6 +136,10 @@ class TimeColumn(Seconds):
             f"Column {self.name!r} had the time zone {self.zone} in fit, but now has none. "
             "Give it one with tz_localize."
         )
+
+
+def _through(views: Iterable[View], values: np.ndarray, calendar: Calendar) -> Iterator[np.ndarray]:
+    return (v.of(calendar) if isinstance(v, CalendarPart) else v.of(values) for v in views)
 
 
 def _best_format(profile: Profile) -> str | None:

@@ -60,8 +60,10 @@ def test_a_clock_shows_local_time(zone):
     [
         DAYS.dt.day.isin([15, 25]),
         DAYS.dt.is_month_end,
+        (DAYS.dt.month == 12) & (DAYS.dt.day == 25),
+        (DAYS.dt.month == 11) & (DAYS.dt.day_of_week == 3) & DAYS.dt.day.between(22, 28),
     ],
-    ids=["paydays", "last of the month"],
+    ids=["paydays", "last of the month", "25 December", "fourth Thursday of November"],
 )
 def test_special_days_stand_out_in_a_year_left_out(special):
     target = special + np.random.default_rng(0).normal(0, 0.05, len(DAYS))
@@ -102,9 +104,10 @@ def test_the_clock_is_saved(opening_hours, tmp_path):
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", "America/New_York"])
 def test_onnx_has_the_same_calendar(zone, tmp_path):
-    times = HOURS.dt.tz_convert(zone)
+    times = pd.Series(pd.date_range("2019", "2023", freq="3h", tz=zone))
     target = times.dt.hour + times.dt.day + times.dt.month + 9 * times.dt.is_month_end
     model = regressor().fit(frame_of(times[::7]), target[::7])
+    assert model.column_kinds_.loc["t", "encoding"].endswith("holidays")
     far = pd.DatetimeIndex(np.arange("1700", "2500", 9_999_991, dtype="M8[s]"), tz="UTC")
     seconds = np.r_[seconds_of(times), seconds_of(far), np.nan]
     X = frame_of(pd.DatetimeIndex(seconds.astype("M8[s]"), tz="UTC"))
