@@ -23,9 +23,12 @@ class Gregorian:
 
 
 class Calendar:
-    """The parts of local times, which are an array of seconds or a `Term`. All count from 0."""
+    """The parts of local times, which are seconds in an array or a `Term`. All count from 0."""
 
     def __init__(self, seconds: Any) -> None:
+        # A single row is many times as quick in plain floats.
+        if isinstance(seconds, np.ndarray) and len(seconds) == 1:
+            seconds = float(seconds[0])
         self._seconds = seconds
         self.days = whole(seconds, Gregorian.seconds_a_day)
 
@@ -121,7 +124,7 @@ class CalendarPart(View):
         return "year cycle" if self.part.startswith("year") else self.part.replace("_", " ")
 
     def of(self, values: Any) -> np.ndarray:
-        return getattr(values, self.part)
+        return np.atleast_1d(getattr(values, self.part))
 
     def to_onnx(self, graph: Graph, values: Any) -> str:
         term: Term = getattr(values, self.part)

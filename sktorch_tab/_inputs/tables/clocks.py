@@ -28,6 +28,10 @@ class Clock:
     changes: list[float]
     offsets: list[float]
 
+    def __post_init__(self) -> None:
+        if len(self.offsets) != len(self.changes) + 1:
+            raise ValueError("A clock needs one offset more than it has changes.")
+
     @classmethod
     def learn(cls, zone: tzinfo, start: float) -> Self:
         """Return the clock of `zone`, from 1970 or from `start` if that is earlier."""

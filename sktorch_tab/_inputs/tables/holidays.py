@@ -26,7 +26,8 @@ class YearlyDays:
     @classmethod
     def learn(cls, calendar: Calendar) -> list[Self]:
         """Return both kinds of level, if these times hold most days of several years."""
-        days = np.unique(calendar.days[~np.isnan(calendar.days)])
+        days = np.unique(calendar.days)
+        days = days[~np.isnan(days)]
         if len(days) < MIN_YEARS * 365 or len(days) < MIN_SHARE_OF_DAYS * np.ptp(days):
             return []
         found = []
@@ -39,7 +40,7 @@ class YearlyDays:
     def of(self, calendar: Calendar) -> np.ndarray:
         """Return each time's level, and 0 for a gap."""
         places = calendar.weekday_of_year if self.by_weekday else calendar.day_of_year
-        return np.fmax(places + 1, 0).astype(np.int32)
+        return np.fmax(places + 1, [0]).astype(np.int32)
 
     def to_onnx(self, graph: Graph, calendar: Calendar) -> str:
         """Return what `of` gives."""

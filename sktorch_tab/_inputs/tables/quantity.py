@@ -62,8 +62,8 @@ class Quantity(Column):
     def blocks(self) -> list[Block]:
         return [NumberBlock(v.words, (self.position,), s.knots, s) for v, s in self.views]
 
-    def encode(self, values: np.ndarray) -> Iterable[np.ndarray]:
-        return self.through((view for view, _ in self.views), values)
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        return list(self.through((view for view, _ in self.views), values))
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return [view.to_onnx(graph, values) for view, _ in self.views]

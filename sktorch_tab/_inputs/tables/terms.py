@@ -1,7 +1,7 @@
 """Values of an ONNX graph that take Python's operators, so that one formula serves numpy too."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -33,11 +33,14 @@ class Term:
         return self.apply("Div", other)
 
 
-Values = TypeVar("Values", np.ndarray, Term)
+# An array, one float or a `Term`. Each function gives the kind that it takes.
+Values = Any
 
 
 def whole(values: Values, divisor: float) -> Values:
     """Return how often `divisor` goes into `values`, rounded down."""
+    if isinstance(values, float):
+        return values // divisor
     quotient = values / divisor
     return quotient.apply("Floor") if isinstance(quotient, Term) else np.floor(quotient)
 
@@ -50,6 +53,6 @@ def rest(values: Values, divisor: float) -> Values:
 def sine(angles: Values) -> Values:
     """Return the sine of small angles, taken in float32 because onnxruntime has no other."""
     if not isinstance(angles, Term):
-        return np.sin(angles.astype(np.float32)).astype(np.float64)
+        return np.sin(np.float32(angles)).astype(np.float64)
     graph = angles.graph
     return Term(graph, graph.cast(graph("Sin", graph.cast(angles.name, np.float32)), np.float64))

@@ -101,10 +101,10 @@ class TimeColumn(Seconds):
         codes = (CodeBlock("holidays", (self.position,), days.shares) for days in self.holidays)
         return [*super().blocks(), *codes]
 
-    def encode(self, values: np.ndarray) -> Iterator[np.ndarray]:
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
         calendar = self.calendar(values)
-        yield from _through((view for view, _ in self.views), values, calendar)
-        yield from (days.of(calendar) for days in self.holidays)
+        numbers = _through((view for view, _ in self.views), values, calendar)
+        return [*numbers, *(days.of(calendar) for days in self.holidays)]
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         local = self.clock.onnx_local(graph, values) if self.clock else values

@@ -114,6 +114,8 @@ def test_onnx_has_the_same_calendar(zone, tmp_path):
     to_onnx(model, tmp_path / "model.onnx")
     served = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"t": seconds})
     assert_allclose(served[0].ravel(), model.predict(X), atol=1e-3, equal_nan=False)
+    for row in [*range(0, len(X), 499), len(X) - 1]:
+        assert_allclose(model.predict(X[row : row + 1]), served[0].ravel()[row], atol=1e-3)
 
 
 @pytest.mark.parametrize(
