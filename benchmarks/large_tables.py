@@ -1,13 +1,12 @@
-"""Large tables, more threads, parallel search, and a forecast."""
+"""Large tables, more threads, and parallel search."""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import pandas as pd
 from made_up import mixed_table
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV
 from table_peers import OURS
 from tables import measure, read_split
 from timing import limited, timed, with_peak
@@ -19,15 +18,6 @@ def flights(folder):
     split = read_split(folder / "flights.parquet", 327_346 * 3 // 4)
     for name in (OURS, "CatBoost"):
         print(name, measure(name, split, classify=True), flush=True)
-
-
-def forecast(folder):
-    X = pd.read_parquet(folder / "tables/bike_sharing.parquet")
-    X = X.sort_values([*X.select_dtypes("datetime"), "hr"])
-    y, cut = X.pop("target"), len(X) * 3 // 4
-    split = X[:cut], y[:cut], X[cut:], y[cut:]
-    print(OURS, measure(OURS, split, classify=False, cv=TimeSeriesSplit()))
-    print("CatBoost", measure("CatBoost", split, classify=False))
 
 
 def fit_made_up(n_rows, n_threads=1):
@@ -68,9 +58,9 @@ def search(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (flights, forecast, growth, threads, search)}
+    parts = {part.__name__: part for part in (flights, growth, threads, search)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds flights.parquet and tables/")
+    parser.add_argument("folder", type=Path, help="holds flights.parquet")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
     for name in args.parts:

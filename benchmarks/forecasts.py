@@ -1,0 +1,108 @@
+"""Forecasts by this package and its peers, from three origins in each table of a folder.
+
+The folder holds `manifest.csv` (name, time, horizon_days) and one `NAME.parquet` for each line
+of it, with a column `target`. The origins lie three, two and one horizons before the last time.
+All rows up to an origin train, and the next horizon tests. Each result is appended to a CSV
+file as it arrives, so a second run resumes the first.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import root_mean_squared_error
+from sklearn.model_selection import TimeSeriesSplit
+from table_peers import OURS, SeasonalNaive, dated_catboost, dated_lightgbm, ours
+from timing import Results, limited, timed
+
+N_ORIGINS = 3
+TIME_SPLIT = f"{OURS}, time split"
+PEERS = ["CatBoost", "LightGBM", "Last season"]
+MODELS = {
+    OURS: lambda X, table, *run: ours(X, False, *run),
+    TIME_SPLIT: lambda X, table, *run: ours(X, False, *run).set_params(cv=TimeSeriesSplit()),
+    "CatBoost": lambda X, table, *run: dated_catboost(X, *run),
+    "LightGBM": lambda X, table, *run: dated_lightgbm(X, *run),
+    "Last season": lambda X, table, *run: SeasonalNaive(table.time, table.horizon_days),
+}
+
+
+def read_splits(folder, table):
+    """Yield the training rows and target, then the test rows and target, of each origin."""
+    X = pd.read_parquet(folder / f"{table.name}.parquet")
+    X = X.sort_values(table.time, kind="stable")
+    y, times, horizon = X.pop("target"), X[table.time], pd.Timedelta(days=table.horizon_days)
+    for horizons_left in range(N_ORIGINS, 0, -1):
+        cut = times.max() - horizons_left * horizon
+        train, test = times <= cut, times.between(cut, cut + horizon, inclusive="right")
+        yield X[train], y[train], X[test], y[test]
+
+
+def measure(name, table, split, seed, threads):
+    X, y, X_test, y_test = split
+    model, coverage = MODELS[name](X, table, seed, threads), np.nan
+    with limited(threads), warnings.catch_warnings(action="ignore"):
+        seconds = timed(model.fit, X, y)[1]
+        loss = root_mean_squared_error(y_test, model.predict(X_test))
+        if name not in PEERS:
+            coverage = y_test.between(*model.predict_interval(X_test).T).mean()
+    return {"loss": loss, "fit_s": seconds, "coverage": coverage}
+
+
+def warm_up(names):
+    """Fit each model once, so that no timed fit pays for an import."""
+    tiny = [pd.DataFrame({"day": pd.date_range("2020", periods=50)}), pd.Series(range(50))] * 2
+    for name in names:
+        measure(name, pd.Series({"time": "day", "horizon_days": 1}), tiny, 0, 1)
+
+
+def summary(results):
+    """Return a Markdown table, with geometric means over origins and then over tables."""
+    logs = np.log(results.set_index(["table", "model"])[["loss", "fit_s"]])
+    loss, seconds = (logs[name].groupby(["table", "model"]).mean().unstack() for name in logs)
+    errors = loss.sub(loss.filter(PEERS).min(axis=1), axis=0)
+    times = seconds.sub(seconds.get("CatBoost", np.nan), axis=0)
+    coverage = results.groupby(["table", "model"])["coverage"].mean().unstack()
+    for figures in (errors, times, coverage):
+        figures.loc["**All**"] = figures.mean(skipna=False)
+    lines = [
+        "| Table | Model | RMSE against the best peer | 90% intervals cover "
+        "| Fit time against CatBoost |",
+        "| --- | --- | --- | --- | --- |",
+    ]
+    for table in errors.index:
+        for name in errors.filter(MODELS):
+            cells = [
+                (np.exp(errors.at[table, name]), ".2f"),
+                (coverage.at[table, name], ".0%"),
+                (np.exp(times.at[table, name]), ".2f"),
+            ]
+            written = ("" if np.isnan(value) else format(value, style) for value, style in cells)
+            lines.append(f"| {table} | {name} | {' | '.join(written)} |")
+    return "\n".join(lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--results", type=Results, default="out/forecasts.csv")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--threads", type=int, default=1)
+    args = parser.parse_args()
+    settings = {"seed": args.seed, "threads": args.threads}
+    warm_up(args.models)
+    manifest = pd.read_csv(args.folder / "manifest.csv")
+    for table in manifest.itertuples():
+        for origin, split in enumerate(read_splits(args.folder, table)):
+            for name in args.models:
+                key = {"table": table.name, "origin": origin, "model": name, **settings}
+                args.results.measure(key, measure, name, table, split, *settings.values())
+    results = args.results.read().query("seed == @args.seed and threads == @args.threads")
+    print(summary(results[results["table"].isin(manifest["name"])]))
+
+
+if __name__ == "__main__":
+    main()
