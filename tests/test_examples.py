@@ -1,5 +1,6 @@
 import re
 
+import forecast
 import images
 import numpy as np
 import old_faithful
@@ -112,3 +113,37 @@ def test_streaming(capsys):
     printed = capsys.readouterr().out
     assert figure("File", printed) >= 16
     assert figure("Test R2", printed) > 0.85
+
+
+def test_forecast(tmp_path, capsys):
+    forecast.main(["--out", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert figure("Forecast RMSE", printed) < 12
+    assert figure("90% band", printed) > 0.7
+    assert pictures(tmp_path) == ["forecast"]
+
+
+@pytest.mark.parametrize("columns", [["day", r"$\a$"], ["day", "shop", r"$\a$"]])
+def test_a_forecast_of_names_that_look_like_formulas(columns, tmp_path, capsys):
+    days = pd.date_range("2024", periods=100).repeat(2)
+    table = pd.DataFrame({"day": days, "shop": [r"$\b$", r"$\c$"] * 100, r"$\a$": days.day_of_week})
+    table[columns].to_csv(path := tmp_path / "sales.csv", index=False)
+    forecast.main([str(path), "--time", "day", "--target", r"$\a$", "--out", str(tmp_path)])
+    assert figure("Forecast RMSE", capsys.readouterr().out) < 1
+    assert pictures(tmp_path) == ["forecast"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("day,sales\n2024-01-01,1", "['day', 'sales']"),
+        ("date,sales\nsoon,1", "soon"),
+        ("date,sales\n2024-01-01,many", "many"),
+        ("date,sales\n2024-01-01,1", "at least 20"),
+    ],
+)
+def test_a_forecast_that_cannot_be_read(text, message, tmp_path, capsys):
+    (path := tmp_path / "sales.csv").write_text(text)
+    with pytest.raises(SystemExit):
+        forecast.main([str(path)])
+    assert message in capsys.readouterr().err
