@@ -23,27 +23,30 @@ class Gregorian:
 
 
 class Calendar:
-    """The parts of local times, which are an array of seconds or a `Term`. All count from 0."""
+    """The parts of local times, which are seconds in an array or a `Term`. All count from 0."""
 
     def __init__(self, seconds: Any) -> None:
+        # A single row is many times as quick in plain floats.
+        if isinstance(seconds, np.ndarray) and len(seconds) == 1:
+            seconds = float(seconds[0])
         self._seconds = seconds
-        self._days = whole(seconds, Gregorian.seconds_a_day)
+        self.days = whole(seconds, Gregorian.seconds_a_day)
 
     @cached_property
     def _since_march(self) -> Any:
-        return _days_since_march(self._days)
+        return _days_since_march(self.days)
 
     @property
     def time_of_day(self) -> Any:
         """The seconds since midnight."""
-        return self._seconds - self._days * Gregorian.seconds_a_day
+        return self._seconds - self.days * Gregorian.seconds_a_day
 
-    @property
+    @cached_property
     def weekday(self) -> Any:
         """The days since Monday."""
-        return rest(self._days + 3, 7)
+        return rest(self.days + 3, 7)
 
-    @property
+    @cached_property
     def day_of_month(self) -> Any:
         """The days since the first."""
         return _day_of_month(self._since_march)
@@ -51,10 +54,10 @@ class Calendar:
     @property
     def last_of_month(self) -> Any:
         """One if tomorrow is a first, and otherwise zero."""
-        tomorrow = _day_of_month(_days_since_march(self._days + 1))
+        tomorrow = _day_of_month(_days_since_march(self.days + 1))
         return whole(tomorrow * -1, 31) + 1
 
-    @property
+    @cached_property
     def month(self) -> Any:
         """The months since January."""
         return rest(whole(self._since_march * 5 + 2, Gregorian.days_in_5_months) + 2, 12)
@@ -63,6 +66,11 @@ class Calendar:
     def day_of_year(self) -> Any:
         """The days since 1 January in a leap year, so that a date has one value in all years."""
         return rest(self._since_march + 60, 366)
+
+    @property
+    def weekday_of_year(self) -> Any:
+        """A number for the month, the weekday, and how many such the month has had."""
+        return self.month * 35 + whole(self.day_of_month, 7) * 7 + self.weekday
 
     @property
     def year_sine(self) -> Any:
@@ -116,7 +124,7 @@ class CalendarPart(View):
         return "year cycle" if self.part.startswith("year") else self.part.replace("_", " ")
 
     def of(self, values: Any) -> np.ndarray:
-        return getattr(values, self.part)
+        return np.atleast_1d(getattr(values, self.part))
 
     def to_onnx(self, graph: Graph, values: Any) -> str:
         term: Term = getattr(values, self.part)

@@ -62,8 +62,8 @@ class Quantity(Column):
     def blocks(self) -> list[Block]:
         return [NumberBlock(v.words, (self.position,), s.knots, s) for v, s in self.views]
 
-    def encode(self, values: np.ndarray) -> Iterable[np.ndarray]:
-        return self.through((view for view, _ in self.views), values)
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        return list(self.through((view for view, _ in self.views), values))
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return [view.to_onnx(graph, values) for view, _ in self.views]
@@ -77,7 +77,7 @@ class Quantity(Column):
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         values, views = self.survey(column), [view for view, _ in self.views]
-        seen = zip(self.views, self.encode(values), strict=True)
+        seen = zip(self.views, self.through(views, values), strict=True)
         wider = replace(self, views=[(view, scale.widened(new)) for (view, scale), new in seen])
         if Value() not in views and pd.Series(values).nunique() > 1:
             return wider, "had one value only"
