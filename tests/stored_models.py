@@ -51,6 +51,7 @@ TYPED = pd.DataFrame(
         "grade": pd.Categorical.from_codes(ROW % 7, list("gfedcba"), ordered=True),
     }
 )
+YEARS = pd.DataFrame({"day": pd.date_range("2019-03-25 09:00", periods=1200, tz="Europe/Paris")})
 SPARSE = sparse.csr_array(np.c_[WAVE, ROW[:, None] % 40 == np.arange(40)])
 # Enough rows for the target means of narrow intervals, of hours and of pairs.
 LONG = np.arange(3000)
@@ -89,6 +90,7 @@ CASES = {
     "as_typed": (regressor(**SMALL), TYPED, NUMBER + ROW % 7),
     "mixture": (TabularRegressor(n_members=2, random_state=0), PLAIN[["size", "color"]], NUMBER),
     "forecast": (regressor(**SMALL), PLAIN[["day", "color"]][::-1], (NUMBER + ROW / 40)[::-1]),
+    "calendar": (regressor(**SMALL), YEARS, np.sin(np.arange(1200) * 0.9)),
     "linear": (
         regressor(n_members=1, hidden_layer_sizes=(), numeric_encoding="standard"),
         np.c_[WAVE, ROW],

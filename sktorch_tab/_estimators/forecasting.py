@@ -30,7 +30,7 @@ from sktorch_tab._training.trainer import Plan, train
 MIN_IMPORTANCE = 0.005
 # With more rows than this, a second network would cost much, and the first has few quirks.
 MAX_ROWS_FOR_A_NETWORK = 60_000
-TREND_RAMPS = 0
+TREND_RAMPS = 3
 # Given the training rows, the held-out ones and the timeline, returns a trained net.
 Trainer = Callable[[EncodedRows, EncodedRows, Timeline], MemberNet]
 
@@ -69,9 +69,7 @@ def with_forecast(
         splits = Splits.from_folds(timeline.blocks() % n_members, n_members)
         if not splits or len(splits.held) < 2:
             return model
-        blind = replace(
-            rows, inputs=with_fixed(rows.inputs, fixed), offsets=offsets
-        )
+        blind = replace(rows, inputs=with_fixed(rows.inputs, fixed), offsets=offsets)
         training, held = blind.split(splits, n_members)
         net = trainer(training, held, timeline)
     else:

@@ -93,7 +93,9 @@ class Forecast:
         """Return the forecast for a network whose outputs were rescaled, and that will learn on."""
         return replace(
             self,
-            ends=np.stack([self.ends[:, 0], self.ends[:, 1] * factor + (1 - self.ends[:, 0]) * shift], 1),
+            ends=np.stack(
+                [self.ends[:, 0], self.ends[:, 1] * factor + (1 - self.ends[:, 0]) * shift], 1
+            ),
             added=self.added * factor,
             zeros=self.zeros * factor + shift,
             errors=None,

@@ -103,7 +103,11 @@ def learn_course(
         )
     limit = head.largest_shift
     zeros = head.zeros(rows.targets)
-    return series, _with_factors(offsets.clip(-limit, limit), zeros), _with_factors(ends.clip(-limit, limit), zeros)
+    return (
+        series,
+        _with_factors(offsets.clip(-limit, limit), zeros),
+        _with_factors(ends.clip(-limit, limit), zeros),
+    )
 
 
 def _with_factors(levels: np.ndarray, zeros: np.ndarray | None) -> np.ndarray:
@@ -214,6 +218,12 @@ def _series_keys(encoder: TableEncoder, read: dict[int, Any], limit: int) -> lis
     return keys
 
 
+def _changes_quickly(values: np.ndarray, buckets: np.ndarray) -> bool:
+    periods = buckets // (REACH // 3)
+    means = np.bincount(periods, values) / np.maximum(np.bincount(periods), 1)
+    return bool(means[periods].var() < values.var() / 8)
+
+
 def _forward_errors(
     head: Numbers,
     search: LevelSearch,
@@ -241,5 +251,9 @@ def _forward_errors(
         return float(np.log((sizes / growth).mean() + 1e-300) + np.log(growth).mean())
 
     doubling = min(DOUBLINGS, key=misfit)
-    numbers, codes = ([values[rows] for values in kind] for kind in clues)
+    # A clue that changes slowly would only tell which few periods happened to go badly.
+    numbers, codes = (
+        [values[rows] * _changes_quickly(values, search.buckets) for values in kind]
+        for kind in clues
+    )
     return head.error_models(made, (numbers, codes), np.sqrt(1 + horizons / doubling)), doubling

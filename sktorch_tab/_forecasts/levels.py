@@ -13,14 +13,14 @@ import numpy as np
 # The training span is cut into buckets. Rules are tried from each cut, up to `REACH` buckets ahead.
 N_BUCKETS, REACH = 192, 24
 CUTS = np.r_[np.linspace(0.4 * N_BUCKETS, N_BUCKETS - REACH // 3, 16).astype(int), N_BUCKETS]
-HALF_LIVES, TREND_HALF_LIFE = (2, 4, 8, 16, 32, 64), 48
+HALF_LIVES, TREND_HALF_LIFE = (2, 4, 8, 16, 32, 64, 128), 48
 TREND_SHARES = (0.0, 0.5, 1.0)
 # In buckets. In all, a trend adds as much as it would undamped in this time.
 DAMPING = 3 * REACH
 # The horizons, in buckets, at which a level is stated. Those beyond `REACH` cannot be tried.
 HORIZONS = np.r_[np.arange(REACH) + 0.5, REACH * 2.0 ** (np.arange(1, 9) / 2)]
 # A rule whose loss is higher than the lowest by this share gets 1/e of the weight.
-TEMPERATURE = 0.05
+TEMPERATURE = 0.1
 
 
 @dataclass(frozen=True)

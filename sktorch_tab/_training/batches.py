@@ -106,7 +106,11 @@ class WeightedBatch(tuple):
 
     def with_offsets(self, outputs: Tensor) -> Tensor:
         """Return outputs, whose last axes are the outputs and the rows, as the loss takes them."""
-        return outputs if self.offsets is None else outputs * self.offsets[:, 0].T + self.offsets[:, 1].T
+        return (
+            outputs
+            if self.offsets is None
+            else outputs * self.offsets[:, 0].T + self.offsets[:, 1].T
+        )
 
 
 class Loader:

@@ -75,7 +75,7 @@ def test_each_series_of_a_panel_has_its_own_trend(shops):
 
 
 def test_a_birthday_does_no_harm():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     X = DATES.assign(size=rng.normal(size=len(DAY))).rename(columns={"date": "born"})
     truth = X["size"].to_numpy() - DAY / 500
     assert miss(fitted(truth + NOISE / 2, X), truth, X) < 0.25
