@@ -91,6 +91,7 @@ CASES = {
     "mixture": (TabularRegressor(n_members=2, random_state=0), PLAIN[["size", "color"]], NUMBER),
     "forecast": (regressor(**SMALL), PLAIN[["day", "color"]][::-1], (NUMBER + ROW / 40)[::-1]),
     "calendar": (regressor(**SMALL), YEARS, np.sin(np.arange(1200) * 0.9)),
+    "monotone": (classifier(**SMALL, monotonic_cst={"size": 1}), PLAIN, LABEL),
     "linear": (
         regressor(n_members=1, hidden_layer_sizes=(), numeric_encoding="standard"),
         np.c_[WAVE, ROW],

@@ -162,7 +162,7 @@ class Fit:
     ) -> tuple[MemberNet, Mixer | None]:
         module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
         arguments = {
-            **self.input.arguments(encoder, rows),
+            **self.input.arguments(encoder, head, rows),
             "n_outputs": head.n_outputs,
             "activation": self.params.activation,
             "dropout": plan.dropout,

@@ -12,6 +12,7 @@ from sktorch_tab._estimators.docstrings import documented
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.parameters import Parameters, check_value, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.images import ImageEncoder, read_images
 from sktorch_tab._inputs.rows import Inputs
@@ -65,7 +66,7 @@ class ImageInput(Input):
         self.channels = "last" if rows.X.strides[1] < rows.X.strides[3] else "first"
         return ImageEncoder.learn(rows.X, rows.weights), {"X": rows.X}
 
-    def arguments(self, encoder: ImageEncoder, rows: EncodedRows) -> dict[str, Any]:
+    def arguments(self, encoder: ImageEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         stem = (STEM_CHANNELS,) * (n_halvings(encoder.shape[1:]) - 3)
         return {
             "image_shape": list(encoder.shape),

@@ -60,7 +60,7 @@ class Input(ABC):
         """Return the encoder, and the inputs to train on."""
 
     @abstractmethod
-    def arguments(self, encoder: Any, rows: EncodedRows) -> dict[str, Any]:
+    def arguments(self, encoder: Any, head: Head, rows: EncodedRows) -> dict[str, Any]:
         """Return the arguments that are particular to the module."""
 
     @abstractmethod

@@ -106,6 +106,13 @@ ALLOWED: dict[str, list[Any]] = {
     "learning_rate": ["auto", _number("a positive number", Real, lambda v: 0 < v < math.inf)],
     "loss": [Rule("the name of a loss", lambda v: isinstance(v, str))],
     "max_epochs": ["auto", COUNT],
+    "monotonic_cst": [
+        None,
+        Rule(
+            "a dict or one value for each column",
+            lambda v: np.iterable(v) and not isinstance(v, str),
+        ),
+    ],
     "n_layers": [COUNT],
     "n_members": [COUNT],
     "numeric_encoding": ["auto", "standard", "none"],

@@ -12,6 +12,7 @@ from sktorch_tab._estimators.docstrings import documented
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.parameters import Parameters, check_value, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.rows import Inputs, Ragged
 from sktorch_tab._inputs.sequences import SequenceEncoder, change_gains, read_sequences
@@ -65,7 +66,7 @@ class SequenceInput(Input):
         encoder = SequenceEncoder.learn(rows.X, rows.weights, self.dtype)
         return encoder, encoder.encode(rows.X)
 
-    def arguments(self, encoder: SequenceEncoder, rows: EncodedRows) -> dict[str, Any]:
+    def arguments(self, encoder: SequenceEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         n_halvings = max(0, math.ceil(math.log2(encoder.typical_length / LSTM_STEPS)))
         channels = layer_sizes(self.params.conv_channels, CHANNELS)
         if is_auto(self.params.conv_channels):

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
 from sktorch_tab._estimators.chosen_columns import chosen_positions
+from sktorch_tab._estimators.constraints import monotone_arguments, read_signs
 from sktorch_tab._estimators.forecasting import coarse_in_time, with_forecast
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model
@@ -81,13 +82,18 @@ class TableInput(Input):
     params: TableParameters
 
     def __init__(
-        self, params: TableParameters, effort: Effort | None = None, takes_means: bool = True
+        self,
+        params: TableParameters,
+        effort: Effort | None = None,
+        takes_means: bool = True,
+        constraints: Any = None,
     ) -> None:
         super().__init__(params)
         self.effort, self.takes_means, self.n_members = effort, takes_means, params.n_members
         self.is_linear = not is_auto(params.hidden_layer_sizes) and not np.size(
             params.hidden_layer_sizes
         )
+        self.constraints, self.signs = constraints, dict[int, int]()
         self.may_stretch = not self.is_linear
 
     def cv(self) -> Any:
@@ -102,7 +108,13 @@ class TableInput(Input):
         declared = dict.fromkeys(levels, LevelColumn.recognise) | dict.fromkeys(
             texts, TextColumn.declared
         )
-        self.surveyed, self.n_columns = TableSurvey(rows.X, declared, targets), rows.X.shape[1]
+        self.signs = read_signs(self.constraints, rows.X)
+        if self.signs and self.is_linear:
+            raise ValueError("monotonic_cst needs hidden layers, but hidden_layer_sizes is empty.")
+        self.surveyed, self.n_columns = (
+            TableSurvey(rows.X, declared, targets, self.signs),
+            rows.X.shape[1],
+        )
         if isinstance(self.params.cv, TimeSeriesSplit):
             _warn_if_unsorted(self.surveyed)
         return self.surveyed.copies
@@ -144,15 +156,19 @@ class TableInput(Input):
         del self.surveyed  # It is as large as the table.
         return learnt
 
-    def arguments(self, encoder: TableEncoder, rows: EncodedRows) -> dict[str, Any]:
+    def arguments(self, encoder: TableEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         params, described = self.params, encoder.layout.arguments()
         width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)
         hidden = layer_sizes(params.hidden_layer_sizes, (width, width))
         if not hidden and decided(params.dropout, 0):
             raise ValueError("dropout acts on hidden layers, but hidden_layer_sizes is empty.")
+        monotone = monotone_arguments(self.signs, encoder, head)
+        taken = monotone["places"] if monotone else ()
         return {
             **described,
-            "knots": encoder.knots,
+            "monotone": monotone,
+            "knots": encoder.knots
+            and [[] if i in taken else k for i, k in enumerate(encoder.knots)],
             "gate_groups": encoder.layout.gate_groups()
             if hidden and is_auto(params.optimizer)
             else None,
@@ -181,7 +197,7 @@ class TableInput(Input):
             recipe.arguments(usual, is_auto(params.hidden_layer_sizes))
             for recipe in self.effort.recipes
         ]
-        if all(is_auto(getattr(params, name)) for name in NOT_FOR_A_SOLVED_PATH):
+        if not self.signs and all(is_auto(getattr(params, name)) for name in NOT_FOR_A_SOLVED_PATH):
             recipes += linear_recipes(usual)
         net = build_net(Mixture, {"recipes": recipes, **shared}, head, plan, seed)
         return net, prepare(net, head, training, held, self.effort)
@@ -225,25 +241,31 @@ class TableInput(Input):
         if not (self.read and self._is_ensemble and params.cv is not None):
             return model
 
+        # A level that followed a constrained column, as a time or a series, could break its order.
+        free = {
+            i: v for i, v in self.read.items() if encoder.readings[i].position not in self.signs
+        }
+
         def trainer(training: EncodedRows, held: EncodedRows, timeline: Timeline) -> MemberNet:
             plan = self.plan(encoder, len(training), model.notes.device)
             plan = replace(
                 plan, schedule=decided(params.schedule, "cosine"), callbacks=(), verbose=False
             )
             module_seed, order_seed = rng.integers(2**62, size=2).tolist()
-            arguments = self.arguments(encoder, rows) | {
+            arguments = self.arguments(encoder, model.head, rows)
+            arguments |= {
                 "n_outputs": model.head.n_outputs,
                 "activation": params.activation,
                 "dropout": plan.dropout,
                 "output_bias": model.head.baseline(rows.targets, rows.weights).tolist(),
                 "seed": module_seed,
-                "knots": coarse_in_time(encoder.knots, timeline),
+                "knots": coarse_in_time(arguments["knots"], timeline),
             }
             net = build_net(EmbeddingMLP, arguments, model.head, plan, order_seed)
             train(net, plan, training, held)
             return net
 
-        return with_forecast(model, self.read, rows, held, trainer)
+        return with_forecast(model, free, rows, held, trainer)
 
     @property
     def _is_ensemble(self) -> bool:

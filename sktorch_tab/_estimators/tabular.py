@@ -18,9 +18,10 @@ class _TablePredictor(TableEstimator):
     """What the classifier and the regressor have, and the embedder does not."""
 
     effort: str = "normal"
+    monotonic_cst: Any = None
 
     def _input(self) -> TableInput:
-        return TableInput(self, EFFORTS.get(str(self.effort)))
+        return TableInput(self, EFFORTS.get(str(self.effort)), constraints=self.monotonic_cst)
 
 
 @documented
@@ -35,6 +36,9 @@ class TabularClassifier(_TablePredictor, Classifier):
     ----------
     effort : {"normal", "high"}, default="normal"
         "high" mixes more and larger networks, and takes about six times as long.
+    monotonic_cst : dict or array-like, default=None
+        1 or -1 for each column with which the prediction, or the probability of the second of two
+        classes, may only rise or only fall, and 0 for a free one.
     n_members : int, default=8
         How many networks of each recipe are trained side by side and averaged.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
@@ -74,6 +78,9 @@ default="squared_error"
         The quantile that `loss="quantile"` aims at. None is the median.
     effort : {"normal", "high"}, default="normal"
         "high" mixes more and larger networks, and takes about six times as long.
+    monotonic_cst : dict or array-like, default=None
+        1 or -1 for each column with which the prediction, or the probability of the second of two
+        classes, may only rise or only fall, and 0 for a free one.
     n_members : int, default=8
         How many networks of each recipe are trained side by side and averaged.
     hidden_layer_sizes : tuple of int or "auto", default="auto"

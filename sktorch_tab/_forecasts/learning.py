@@ -46,9 +46,7 @@ class Timeline:
     @classmethod
     def find(cls, encoder: TableEncoder, read: dict[int, Any]) -> Self | None:
         """Take the column that reaches latest, since the others may be birthdays."""
-        clocks = {
-            i: read[i] for i, column in encoder.used.items() if isinstance(column, TimeColumn)
-        }
+        clocks = {i: read[i] for i in read if isinstance(encoder.used[i], TimeColumn)}
         usable = [
             i
             for i, t in clocks.items()
@@ -208,7 +206,8 @@ def _best_series(
 def _series_keys(encoder: TableEncoder, read: dict[int, Any], limit: int) -> list[Key]:
     """Return a key for each column of levels or of whole numbers, which may name a series."""
     keys = []
-    for place, column in encoder.used.items():
+    for place in read:
+        column = encoder.used[place]
         if levels := column.known_levels():
             keys.append(Key(place, len(levels) + 1))
         elif isinstance(column, NumberColumn):

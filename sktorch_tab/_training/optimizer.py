@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 # Each rule's multiple of its group's rate. Kept out of the groups, which a scheduler overwrites.
-RATES = {"adam": 1.0, "adamw": 1.0, "muon": 20.0, "gate": 10.0}
+RATES = {"adam": 1.0, "adamw": 1.0, "muon": 20.0, "gate": 10.0, "quick": 5.0}
 MOMENTUM = 0.95
 BETAS = (0.9, 0.95)
 # The pull of each input gate towards zero, as a share of its learning rate.

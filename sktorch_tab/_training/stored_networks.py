@@ -48,6 +48,8 @@ def check_network(module: type[torch.nn.Module], arguments: Any, weights: Any) -
 def _check_counts(arguments: dict[str, Any], n_values: int, n_tensors: int) -> None:
     """Bound the integers that become Python lists, which torch never sees."""
     for name, value in arguments.items():
+        if isinstance(value, dict):
+            _check_counts(value, n_values, n_tensors)
         sizes = value if isinstance(value, list | tuple) else [value]
         count = sum(abs(size) for size in sizes if type(size) is int)
         count *= (

@@ -9,10 +9,12 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps, squash
 from sktorch_tab.nn._layers import add_constants
 from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator, pick
+from sktorch_tab.nn._monotone import Monotone
 from sktorch_tab.nn._paths import Group, Path
 from sktorch_tab.nn._sum_table import SumTable
 
@@ -71,6 +73,8 @@ class EmbeddingMLP(Path):
     gate_groups : sequence of int, default=None
         A group for each number, then each categorical column, then the tokens. Each member
         learns one factor for each group, by which it can shut out useless columns.
+    monotone : dict, default=None
+        Numbers with which the outputs may only rise or fall, as `monotonic_cst` sets them.
     output_bias : sequence of float, default=None
         What the outputs start at.
     seed : int, default=None
@@ -83,8 +87,9 @@ class EmbeddingMLP(Path):
     torch.Size([2, 3])
     """
 
-    rules: ClassVar = [("gate", "gate"), *MemberModule.rules]
+    rules: ClassVar = [("gate", "gate"), ("monotone.*", "quick"), *MemberModule.rules]
     feature_gates: Tensor
+    is_free: Tensor
     whitening: Tensor | None
     # In a copy that is to predict many rows: the members, a table and the weights not in it.
     _tabulated: tuple[slice, SumTable, Tensor] | None = None
@@ -109,6 +114,7 @@ class EmbeddingMLP(Path):
         n_tokens: int = 0,
         bag_width: int = BAG_WIDTH,
         gate_groups: Sequence[int] | None = None,
+        monotone: dict[str, Any] | None = None,
         output_bias: Sequence[float] | None = None,
         seed: int | None = None,
     ) -> None:
@@ -134,6 +140,13 @@ class EmbeddingMLP(Path):
             ),
             *[n_numbers + self.n_codes] * (bag_width if n_tokens else 0),
         ]
+        generator, self.monotone = make_generator(seed), None
+        if monotone:
+            self.monotone = Monotone(n_members, ramp_height, squash_limit, generator, **monotone)
+            is_free = torch.ones(n_numbers, 1).float().index_fill_(0, self.monotone.places, 0)
+            add_constants(self, is_free=is_free)
+            n_outputs += 2 * self.monotone.n_units
+            output_bias = output_bias and [*output_bias, *[0.0] * (n_outputs - len(output_bias))]
         self.dense = DenseStack(
             len(self.sources),
             hidden_layer_sizes,
@@ -142,7 +155,7 @@ class EmbeddingMLP(Path):
             activation=activation,
             dropout=dropout,
             output_bias=output_bias,
-            generator=make_generator(seed),
+            generator=generator,
             multiplies=multiplies,
         )
         # The matrix, and in its last column what is then added.
@@ -156,6 +169,13 @@ class EmbeddingMLP(Path):
 
     def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
         """Return the first layer's sums, of shape (members, units, rows)."""
+        sums = self._free_sums(X, members, **inputs)
+        if not self.monotone:
+            return sums
+        own = self.monotone.sums(X[:, X.shape[1] - self.n_numbers :].T, members)
+        return torch.cat([sums, own.to(sums.dtype)], 1)
+
+    def _free_sums(self, X: Tensor, members: slice, **inputs: Any) -> Tensor:
         if self._tabulated and self._tabulated[0] == members:
             return self._looked_up(X, *self._tabulated, **inputs)
         shared, own = self._features(X, members=members, **inputs)
@@ -171,12 +191,15 @@ class EmbeddingMLP(Path):
     @property
     def n_units(self) -> int:
         """The width of `first_layer`."""
-        return int(self.dense.first.weight.shape[1])
+        return int(self.dense.first.weight.shape[1]) + (
+            self.monotone.n_units if self.monotone else 0
+        )
 
     def learn_whitening(self, numbers: Tensor, weights: Tensor) -> None:
         """Make these numbers, (rows, numbers), uncorrelated while each stays near itself."""
         if self.whitening is None:
             return
+        numbers = numbers * self.is_free.T if self.monotone else numbers
         numbers, weights = self._squashed(numbers.double()), weights / weights.sum()
         means = weights @ numbers
         deviations = (weights @ (numbers - means).square()).sqrt().clamp(min=MIN_DEVIATION)
@@ -200,7 +223,23 @@ class EmbeddingMLP(Path):
         self.dense.output.bias.detach().copy_(biases)
 
     def finish(self, sums: Tensor, members: slice = ALL) -> Tensor:
-        return self.dense.finish(sums, members)
+        if not self.monotone:
+            return self.dense.finish(sums, members)
+        free, own = sums.tensor_split([sums.shape[1] - self.monotone.n_units], 1)
+        return self.monotone(own, self.dense.finish(free, members), members)
+
+    def rescale(self, factor: Any, shift: Any) -> None:
+        if self.monotone:
+            read_out = self.monotone.read_out.detach()
+            factor, shift = (
+                read_out.new_tensor(v).expand(read_out.shape[1]) for v in (factor, shift)
+            )
+            read_out.mul_(factor[:, None])
+            context = 0, 2 * self.monotone.n_units
+            factor, shift = (
+                pad(v, context, value=same).tolist() for v, same in [(factor, 1), (shift, 0)]
+            )
+        super().rescale(factor, shift)
 
     def represent(self, X: Tensor, **inputs: Tensor) -> Tensor:
         """Return the last hidden layers of all members, of shape (members * units, rows)."""
@@ -208,6 +247,16 @@ class EmbeddingMLP(Path):
 
     def parts(
         self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
+    ) -> Iterator[Tensor]:
+        numbers = X[:, X.shape[1] - self.n_numbers :].T
+        for group, part in zip(groups, self._free_parts(groups, X, members, **inputs), strict=True):
+            if self.monotone:
+                sources = [] if isinstance(group, range) else group
+                part = torch.cat([part, self.monotone.sums(numbers, members, sources)], 1)
+            yield part
+
+    def _free_parts(
+        self, groups: Sequence[Group], X: Tensor, members: slice, **inputs: Any
     ) -> Iterator[Tensor]:
         shared, own = self._features(X, members=members, whitened=False, **inputs)
         weight, features_of = self._first_weight(members, shared.dtype), dict[int, list[int]]()
@@ -317,10 +366,10 @@ class EmbeddingMLP(Path):
         return weight, product[..., -1]
 
     def _rows_last(self, X: Tensor, codes: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the numbers and the codes, each of shape (columns, rows)."""
+        """Return the free numbers and the codes, each of shape (columns, rows)."""
         if codes is None:
             codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
-        return X.T.contiguous(), codes.T.long()
+        return (X.T * self.is_free if self.monotone else X.T).contiguous(), codes.T.long()
 
     def _squashed(self, numbers: Tensor) -> Tensor:
         return squash(numbers, self.squash_limit) if self.squash_limit else numbers

@@ -31,6 +31,7 @@ class CodeAmount(Column):
 
     kind = "number"
     onnx_form = "text"
+    has_order = True
 
     amount: Quantity
     has_letters: bool

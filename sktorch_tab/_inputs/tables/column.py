@@ -39,6 +39,7 @@ class Column(ABC):
 
     kind: ClassVar[str]
     onnx_form: ClassVar[str] = "number"
+    has_order: ClassVar[bool] = False  # Whether it can be constrained.
 
     position: int
     name: Any
@@ -84,6 +85,10 @@ class Column(ABC):
     def is_used(self) -> bool:
         """Whether anything was learnt from this column."""
         return bool(self.blocks())
+
+    def in_order(self) -> Self:
+        """Return this column with no block but one that rises with its values, and a gap flag."""
+        return self
 
     def keys(self, reading: int, values: Any, search: Search) -> list[Key]:
         """Return the ways to group the rows that may be worth a count or a target mean."""

@@ -26,6 +26,8 @@ MAX_UNLEARNT = 0.5
 class Quantity(Column):
     """A column read as float64, with NaN for gaps. It has the `views` of itself that varied."""
 
+    has_order = True
+
     style: str = ""  # How the values were written, if they came as text.
     views: list[tuple[View, Scale]] = field(default_factory=list)
 
@@ -67,6 +69,9 @@ class Quantity(Column):
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return [view.to_onnx(graph, values) for view, _ in self.views]
+
+    def in_order(self) -> Self:
+        return replace(self, views=[pair for pair in self.views if pair[0] in (Value(), Gap())])
 
     def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Key]:
         if not search.supervision or not search.has_ramps:

@@ -29,6 +29,7 @@ class RankColumn(Column):
 
     kind = "rank"
     onnx_form = "text"
+    has_order = True
 
     levels: list[str]  # The lowest first, with those that no training row had.
     scale: Scale | None = None

@@ -1,5 +1,6 @@
 """The columns of a sparse matrix that are too empty to be worth making dense."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -31,10 +32,11 @@ class SparseColumns(Column):
     largest: np.ndarray
 
     @classmethod
-    def of(cls, matrix: Any) -> tuple[Self, np.ndarray]:
+    def of(cls, matrix: Any, kept_dense: Collection[int]) -> tuple[Self, np.ndarray]:
         """Return the thin columns, and the positions of the dense ones."""
         n_values = matrix.count_nonzero(axis=0)
         is_dense = n_values >= MIN_DENSITY * matrix.shape[0]
+        is_dense[list(kept_dense)] = True
         thin = np.flatnonzero(~is_dense & (n_values > 1))
         thin = np.sort(thin[np.argsort(-n_values[thin], kind="stable")[:MAX_THIN_COLUMNS]])
         largest = abs(matrix[:, thin]).nanmax(axis=0).toarray()

@@ -1,6 +1,6 @@
 """From a raw table to its encoder. What does not need the folds comes first, since it sets them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,17 +39,27 @@ class TableSurvey:
         table: Any,
         declared: Mapping[int, Callable[[Profile], Sequence[Column]]],
         targets: np.ndarray,
+        constrained: Collection[int] = (),
     ) -> None:
+        self.constrained = constrained
         self.table, self.readings = table, list[Column]()
         positions: Sequence[int] = range(table.shape[1])
         if sparse.issparse(table):
-            thin, dense = SparseColumns.of(table)
-            positions = sorted({*dense.tolist(), *declared})
+            thin, dense = SparseColumns.of(table, constrained)
+            positions = sorted({*dense.tolist(), *declared, *constrained})
             self.readings.append(thin)
         for position in positions:
             column = column_at(table, position)
             readings = declared.get(position, recognise)(Profile(position, column))
-            self.readings += [*readings, *RankColumn.beside(readings, column)]
+            readings = [*readings, *RankColumn.beside(readings, column)]
+            if position in constrained:
+                kind, readings = readings[0].kind, [r for r in readings if r.has_order]
+                if not readings:
+                    raise ValueError(
+                        f"monotonic_cst names column {column.name!r}, which was read as {kind}. "
+                        "It takes numbers, times, durations and ordered categories."
+                    )
+            self.readings += readings
         self.values = [reading.survey(reading.take(table)) for reading in self.readings]
         identities = (r.identity(v) for r, v in zip(self.readings, self.values, strict=True))
         self.copies = find_copies([values for values in identities if values is not None], targets)
@@ -83,6 +93,7 @@ class TableSurvey:
     ) -> tuple[TableEncoder, Inputs]:
         """Return the encoder, and the inputs to train on."""
         learnt = [r.learn(v, lesson) for r, v in zip(self.readings, self.values, strict=True)]
+        learnt = [(r.in_order() if r.position in self.constrained else r, v) for r, v in learnt]
         readings = [reading for reading, _ in learnt]
         read = {i: values for i, (reading, values) in enumerate(learnt) if reading.is_used}
         statistics, numbers = [], []
@@ -116,7 +127,8 @@ class TableSurvey:
         search = Search(
             self.distinct, self.searched, some, self.entities, lesson.encoding == "ramps"
         )
-        keys = [key for i, values in read.items() for key in readings[i].keys(i, values, search)]
+        free = [i for i in read if readings[i].position not in self.constrained]
+        keys = [key for i in free for key in readings[i].keys(i, read[i], search)]
         keys.sort(key=lambda key: key.edges is not None)
         singles = [[key] for key in keys if key.size > MIN_LEVELS]
         if not some:

@@ -114,6 +114,9 @@ class TimeColumn(Seconds):
             for v, _ in self.views
         ] + [days.to_onnx(graph, calendar) for days in self.holidays]
 
+    def in_order(self) -> Self:
+        return replace(super().in_order(), holidays=[])
+
     def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Key]:
         """Return keys for the days and the hours, where they hold enough rows to have a mean."""
         if not search.supervision:
