@@ -13,6 +13,7 @@ from sktorch_tab._forecasts.forecast import with_fixed
 from sktorch_tab._forecasts.learning import (
     MAX_LEVELLED_OUTPUTS,
     Timeline,
+    idle_monthly,
     learn_course,
     learn_forecast,
 )
@@ -55,20 +56,16 @@ def with_forecast(
         return model
     head, n_members, net = model.head, model.net.module_.n_members, None
     constant = np.tile(head.baseline(rows.targets, rows.weights), (len(rows), 1))
-    series, offsets, ends = learn_course(
-        timeline,
-        encoder,
-        read,
-        head,
-        Outcome(constant, rows.targets, rows.evidence),
-        rows.inputs["X"],
-    )
+    whole = Outcome(constant, rows.targets, rows.evidence)
+    series, offsets, ends = learn_course(timeline, encoder, read, head, whole, rows.inputs["X"])
     fixed = dict.fromkeys(timeline.day_means, 0.0)
     end = {timeline.trends[0]: float(rows.inputs["X"][:, timeline.trends[0]].max())}
     if len(rows) <= MAX_ROWS_FOR_A_NETWORK:
         splits = Splits.from_folds(timeline.blocks() % n_members, n_members)
         if not splits or len(splits.held) < 2:
             return model
+        pulls, curvatures = head.parabolas(replace(whole, outputs=constant + offsets[:, 1]), 1)
+        fixed |= dict.fromkeys(idle_monthly(timeline, encoder, (pulls / curvatures)[:, 0]), 0.0)
         blind = replace(rows, inputs=with_fixed(rows.inputs, fixed), offsets=offsets)
         training, held = blind.split(splits, n_members)
         net = trainer(training, held, timeline)

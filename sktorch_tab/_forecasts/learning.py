@@ -13,6 +13,7 @@ from sktorch_tab._forecasts.levels import HORIZONS, N_BUCKETS, REACH, LevelSearc
 from sktorch_tab._heads.head import Head, Outcome
 from sktorch_tab._heads.numbers import Numbers
 from sktorch_tab._inputs.evidence import Evidence
+from sktorch_tab._inputs.tables.calendars import HOUR, YEAR, CalendarPart
 from sktorch_tab._inputs.tables.encoder import TableEncoder
 from sktorch_tab._inputs.tables.keys import Key
 from sktorch_tab._inputs.tables.numbers import NumberColumn
@@ -28,6 +29,8 @@ MAX_LEVELLED_OUTPUTS, N_PERIODS = 16, 6
 # In multiples of the horizon that was tried: how soon the errors' variance may double, and how
 # long it goes on growing.
 DOUBLINGS, LONGEST = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4), 50
+MONTHLY = CalendarPart("day_of_month"), CalendarPart("last_of_month")
+YEARS_FOR_HOLIDAYS, MONTHLY_EVIDENCE = 2, 3.0
 MIN_FACTOR = 0.02
 MAX_ERRORS = 20_000
 
@@ -106,6 +109,33 @@ def learn_course(
         _with_factors(offsets.clip(-limit, limit), zeros),
         _with_factors(ends.clip(-limit, limit), zeros),
     )
+
+
+def idle_monthly(timeline: Timeline, encoder: TableEncoder, rest: np.ndarray) -> list[int]:
+    """Return the places of the monthly numbers, unless `rest` shows a cycle or there are years.
+
+    With few months, the day of the month serves a network only to tell single days apart.
+    """
+    column = encoder.readings[timeline.reading]
+    assert isinstance(column, TimeColumn)
+    if timeline.last - timeline.first > YEARS_FOR_HOLIDAYS * YEAR:
+        return []
+    calendar = column.calendar(timeline.times)
+    rows = {
+        "rest": rest,
+        "weekday": calendar.weekday,
+        "day": calendar.day_of_month,
+        "last": calendar.last_of_month,
+    }
+    # The rows of a day share its luck, so each day counts once.
+    days = pd.DataFrame(rows).groupby((timeline.times - calendar.time_of_day) // HOUR).mean()
+    values = days["rest"] - days.groupby("weekday")["rest"].transform("mean")
+    by_day = values.groupby(days["day"].mask(days["last"] > 0, -1))
+    squares = by_day.sum() ** 2 / by_day.size() / (values.var() + 1e-300)
+    if squares.sum() > len(squares) + MONTHLY_EVIDENCE * (2 * len(squares)) ** 0.5:
+        return []
+    places = zip(encoder.numbers_of(column), column.views, strict=True)
+    return [place for place, (view, _) in places if view in MONTHLY]
 
 
 def _with_factors(levels: np.ndarray, zeros: np.ndarray | None) -> np.ndarray:

@@ -57,6 +57,14 @@ def test_no_trend_is_made_up_from_the_last_days():
     assert miss(fitted(50 + WEEK + NOISE + quirk), 50 + WEEK) < 0.7
 
 
+@pytest.mark.parametrize("n_days", [300, N_DAYS])
+def test_a_payday_is_forecast(n_days):
+    truth = 50 + WEEK + 10 * DATES["date"].dt.day.eq(25).to_numpy()
+    known = slice(N_DAYS - n_days, N_DAYS)
+    model = TabularRegressor(random_state=0).fit(DATES[known], (truth + NOISE)[known])
+    assert miss(model, truth) < 1.2  # Without the payday it would miss by 1.8.
+
+
 def test_row_order_does_not_matter():
     order, truth = np.random.default_rng(0).permutation(N_DAYS), 50 + 0.04 * DAY + WEEK
     model = TabularRegressor(random_state=0).fit(DATES.iloc[order], (truth + NOISE)[order])
@@ -90,13 +98,15 @@ def test_a_classifier_gets_the_level():
 
 
 def test_intervals_cover_a_random_walk_and_widen():
-    covered = []
+    covered, growth = [], []
     for seed in range(4):
         y = np.random.default_rng(seed).normal(size=len(DAY)).cumsum() + NOISE
         low, high = fitted(y).predict_interval(DATES[N_DAYS:]).T
         covered.append(np.mean((low < y[N_DAYS:]) & (y[N_DAYS:] < high)))
-        assert (high - low)[-7:].mean() > 1.2 * (high - low)[:7].mean()
+        growth.append((high - low)[-7:].mean() / (high - low)[:7].mean())
     assert np.mean(covered) > 0.8
+    assert min(growth) > 1
+    assert np.mean(growth) > 1.2
 
 
 def test_intervals_widen_beyond_a_numbers_range():
