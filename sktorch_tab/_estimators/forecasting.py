@@ -80,6 +80,7 @@ def with_forecast(
     at_end, positions = replace(held, inputs=with_fixed(rows.inputs, fixed | end)), held.positions
     places = timeline.ages[positions], series.of(read, len(rows))[positions]
     outputs = held_out_outputs((net or model.net).module_, at_end, device)
+    as_then = outputs * offsets[positions, 0] + offsets[positions, 1] if net else None
     outputs = outputs * ends[places[1], 0] + ends[places[1], 1]
     clues = encoder.clues(take_inputs(at_end.inputs, positions))
     forecast = learn_forecast(
@@ -90,6 +91,7 @@ def with_forecast(
         ends,
         places,
         Outcome(outputs, held.y, held.evidence),
+        as_then,
         clues,
     )
     return replace(model, forecast=forecast, later_net=net)

@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
+from sktorch_tab._estimators.foreign_keywords import explains_eval_set
 from sktorch_tab._estimators.parameters import SHARE, check_value
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._heads.numbers import LOSSES, Numbers
@@ -51,6 +52,7 @@ class Regressor(RegressorMixin, NeuralEstimator):
         check_value("coverage", coverage, [SHARE])
         return model.intervals(self._read(X, reset=False), coverage)
 
+    @explains_eval_set
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
 

@@ -152,15 +152,17 @@ def learn_forecast(
     ends: np.ndarray,
     places: tuple[np.ndarray, np.ndarray],
     at_end: Outcome,
+    as_then: np.ndarray | None,
     clues: tuple[list[np.ndarray], list[np.ndarray]],
 ) -> Forecast:
     """Learn the levels and the errors from held-out outputs as if at the end of the span.
 
     Those leave the whole history of the level in the residuals. `places` are their rows' ages and
-    series, and `ends` each series' factor and offset on the network's outputs.
+    series, and `ends` each series' factor and offset on the network's outputs. `as_then` are the
+    same outputs at the level of their own time.
     """
     zeros, search = head.zeros(at_end.targets), LevelSearch(*places, len(ends))
-    bases = _residuals(head, at_end, zeros)
+    bases = _residuals(head, at_end, at_end.outputs if as_then is None else as_then, zeros)
     blends = [search.blend(base) for base in bases]
     levels = np.zeros((2, len(ends), len(HORIZONS), head.n_outputs))
     levels[..., : len(blends)] = np.stack([blend[:, :, -1] for blend in blends], -1)
@@ -183,13 +185,19 @@ def learn_forecast(
     if not isinstance(head, Numbers):
         return forecast
     errors, doubling = _forward_errors(head, search, bases, blends, at_end, clues)
+    if (years := (timeline.last - timeline.first) / YEAR) > 1:
+        # The seasons took in one in `years` of each slow swing. That part is missing from the
+        # errors that were measured, and comes on top of those in the future.
+        doubling *= max((years - 1) / (years + 1), 1 / 3)
     return replace(
         forecast, errors=errors, widening=(doubling * REACH * bucket, LONGEST * REACH * bucket)
     )
 
 
-def _residuals(head: Head, rows: Outcome, zeros: np.ndarray | None) -> list[Residuals]:
-    pulls, curvatures = head.parabolas(rows, MAX_LEVELLED_OUTPUTS)
+def _residuals(head: Head, rows: Outcome, near: np.ndarray, zeros: np.ndarray | None) -> list[Residuals]:
+    """Return the parabolas around the outputs of `rows`, as measured `near` the targets."""
+    pulls, curvatures = head.parabolas(replace(rows, outputs=near), MAX_LEVELLED_OUTPUTS)
+    pulls += curvatures * (head.corrected(near) - head.corrected(rows.outputs))[:, :MAX_LEVELLED_OUTPUTS]
     sizes = None if zeros is None else np.maximum(rows.outputs - zeros, 0)
     return [
         Residuals(pulls[:, k], curvatures[:, k], None if sizes is None else sizes[:, k])
