@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.docstrings import documented
@@ -11,13 +12,52 @@ from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._estimators.table_estimator import TableEstimator
 from sktorch_tab._estimators.table_input import TableInput
 from sktorch_tab._inspection.columns import linear_terms
+from sktorch_tab._inspection.contributions import BASELINE, Explainer, as_frame, totals
 from sktorch_tab._storage.records import public
+from sktorch_tab._training.inference import module_outputs
 
 
 class _TablePredictor(TableEstimator):
     """What the classifier and the regressor have, and the embedder does not."""
 
     effort: str = "normal"
+
+    def predict_contributions(self, X: Any) -> pd.DataFrame:
+        """Return what each column adds to each row's answer, and last the `baseline`.
+
+        A row sums to the prediction, to its logarithm under a log link, or to the calibrated
+        log-odds, which for two classes are those of `classes_[1]`. The values are close to
+        Shapley values, need no background rows, and do not depend on the other rows of `X`.
+
+        Returns
+        -------
+        DataFrame of shape (n_samples, n_features + 1)
+            Several classes, labels, targets or quantiles add an outer level to the columns.
+        """
+        model, labels = self._fitted, self._labels
+        if BASELINE in labels:
+            raise ValueError(
+                f"A column of X is named {BASELINE!r}, like the last column of the "
+                "contributions. Rename it and fit again."
+            )
+        rows, known = self._read(X, reset=False), (model.head, self._encoder.layout, len(labels))
+        usual = Explainer(model.net.module_, *known)
+        values = np.empty((rows.shape[0], len(usual.baseline), len(labels) + 1))
+        values[..., -1] = usual.baseline
+        for part in model.parts(rows):
+            places, own, outputs = np.arange(len(values))[part.rows], usual, part.outputs
+            if part.is_later:
+                own = Explainer(model.later_net.module_, *known) if model.later_net else usual
+                outputs = module_outputs(own.module, part.inputs, model.notes.device)
+            for chunk, contributions in own.chunks(part.inputs, outputs):
+                values[places[chunk], :, :-1] = contributions
+            if part.is_later and model.forecast:
+                # The level and the trend are added outside the network, and belong to the time.
+                time = self._encoder.readings[model.forecast.reading].position
+                level = totals(model.head, part.outputs) - totals(model.head, outputs)
+                values[places, :, time] += level + own.baseline - usual.baseline
+        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        return as_frame(values, model.head, labels, index)
 
     def _input(self) -> TableInput:
         return TableInput(self, EFFORTS.get(str(self.effort)))

@@ -230,6 +230,22 @@ class EmbeddingMLP(Path):
                 part += weight[..., learnt] @ own[:, [f - len(shared) for f in learnt]]
             yield part
 
+    def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
+        """The slopes go back through the weights, so that no group's part is ever made."""
+        shared, own = self._features(whitened=False, **inputs)
+        weight = self._first_weight(ALL, shared.dtype)
+        if self.whitening is not None:
+            weight = self._with_whitening(weight)[0]
+        fixed, learnt = weight.tensor_split([len(shared)], 2)
+        each = [(fixed.flatten(0, 1).T @ slopes.flatten(0, 1)).mul_(shared)]
+        if own is not None:
+            each.append((learnt.mT @ slopes).mul_(own).sum(0))
+        # One spare row takes the features of no group.
+        group_of = {source: place for place, group in enumerate(groups) for source in group}
+        places = torch.tensor([group_of.get(s, len(groups)) for s in self.sources], dtype=torch.long)
+        credits = slopes.new_zeros(len(groups) + 1, slopes.shape[2])
+        return credits.index_add_(0, places, _joined(each, 0))[:-1]
+
     def token_sizes(self, members: slice = ALL) -> Tensor:
         assert self.bag
         return self.bag.weight[:, members].flatten(1).norm(dim=1)

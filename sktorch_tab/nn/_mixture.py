@@ -79,6 +79,10 @@ class Mixture(Path):
         each = (path.parts(groups, X, members=members, **inputs) for path in self.paths)
         return (torch.cat(parts, 1) for parts in zip(*each, strict=True))
 
+    def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
+        each = zip(self.paths, slopes.split([path.n_units for path in self.paths], 1), strict=True)
+        return torch.stack([path.credits(groups, own, **inputs) for path, own in each]).sum(0)
+
     def token_sizes(self, members: slice = ALL) -> Tensor:
         return self._sum(path.token_sizes(members) for path in self.paths)
 

@@ -32,6 +32,13 @@ class Path(MemberModule):
         """Yield what each group of inputs adds to `first_layer`."""
         raise NotImplementedError
 
+    def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
+        """Return `parts` times `slopes`, summed over the members and units: (groups, rows)."""
+        credits = slopes.new_empty(len(groups), slopes.shape[2])
+        for credit, part in zip(credits, self.parts(groups, **inputs), strict=True):
+            credit.copy_((part * slopes).sum((0, 1)))
+        return credits
+
     def token_sizes(self, members: slice = ALL) -> Tensor:
         """Return how strongly each token acts, up to a common factor."""
         raise NotImplementedError

@@ -1,0 +1,172 @@
+"""Each raw column's share in each row's answer, by integrated gradients.
+
+The first layer is a sum over the inputs. So the gradient is averaged along the line from the
+typical sums to a row's own, and each column is credited with the step that it adds to them.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import special
+from torch import Tensor
+
+from sktorch_tab._heads.classes import Classes, Probabilities
+from sktorch_tab._heads.head import Head
+from sktorch_tab._heads.means import LogMean
+from sktorch_tab._inputs.blocks import Layout
+from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._training.batches import as_tensor, dense, values_per_row
+from sktorch_tab._training.inference import chunk_rows
+from sktorch_tab.nn._paths import Path
+
+BASELINE = "baseline"
+N_POINTS = 2
+# The made-up rows whose mean is the reference point.
+TYPICAL_ROWS = 256
+# A chunk keeps its activations for the gradients, and has a credit for each column and output.
+MAX_ROWS, MAX_CREDITS = 240, 2**20
+
+
+def totals(head: Head, outputs: np.ndarray) -> np.ndarray:
+    """Return what contributions sum to: predictions, their logs or log-odds. (rows, answers)."""
+    if isinstance(head, Classes):
+        return _log_odds(head.corrected(outputs))
+    if isinstance(head, Probabilities):
+        return head.corrected(outputs)
+    predictions = head.predictions(outputs).reshape(len(outputs), -1)
+    if isinstance(head, LogMean):
+        # A target that was always zero is predicted as exactly that.
+        return np.log(np.maximum(predictions, np.finfo(float).tiny))
+    return predictions
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    if logits.shape[1] == 2:
+        return np.diff(logits)
+    logs = special.log_softmax(logits, axis=1)
+    is_top = np.arange(logs.shape[1]) == logs.argmax(1)[:, None]
+    # One minus the top probability may round to zero, so there the others are summed instead.
+    others = np.where(is_top, -np.inf, logs)
+    return logs - np.where(
+        is_top, special.logsumexp(others, axis=1, keepdims=True), np.log1p(-np.exp(others))
+    )
+
+
+class Explainer:
+    """Splits one network's answers, less its `baseline`, among the raw columns."""
+
+    def __init__(self, module: Path, head: Head, layout: Layout, n_columns: int) -> None:
+        self.module, self.head, self.n_columns = module, head, n_columns
+        inputs_of: dict[tuple[int, ...], list[int]] = {}
+        for place, block in enumerate(layout.dense):
+            inputs_of.setdefault(block.columns, []).append(place)
+        self.groups, self.owners = list(inputs_of.values()), list(inputs_of)
+        self.token_columns = np.concatenate([[], *(b.columns for b in layout.tokens)]).astype(int)
+        self.is_used = np.zeros(n_columns, bool)
+        for any_block in layout.blocks:
+            self.is_used[np.asarray(any_block.columns, int)] = True
+        typical = self._batch(_typical_inputs(layout), slice(None))
+        with torch.no_grad():
+            self.sums = module.first_layer(**typical).mean(2, keepdim=True)
+            parts = [part.mean(2).flatten() for part in module.parts(self.groups, **typical)]
+            self.parts = torch.stack(parts) if parts else self.sums.new_zeros(0, self.sums.numel())
+            self.outputs = module.finish(self.sums).mean(0).T.double().numpy()
+        self.baseline = totals(head, self.outputs)[0]
+
+    def chunks(self, inputs: Inputs, outputs: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield rows and their contributions, (rows, answers, columns), given their outputs."""
+        most = max(1, MAX_CREDITS // (self.n_columns * self.head.n_outputs))
+        size = min(MAX_ROWS, most, chunk_rows(values_per_row(inputs)))
+        for start in range(0, len(outputs), size):
+            rows = slice(start, start + size)
+            yield rows, self._through_head(self._credits(inputs, rows), outputs[rows])
+
+    def _batch(self, inputs: Inputs, rows: slice) -> dict[str, Any]:
+        batch = {name: as_tensor(dense(data[rows]), "cpu") for name, data in inputs.items()}
+        return {n: x.to(self.module.dtype) if x.is_floating_point() else x for n, x in batch.items()}
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def _credits(self, inputs: Inputs, rows: slice) -> np.ndarray:
+        """Return what each column adds to the network's outputs: (columns, rows, outputs)."""
+        batch = self._batch(inputs, rows)
+        if has_tokens := "tokens" in batch:
+            batch["token_weights"] = batch["token_weights"].clone().requires_grad_()
+        with torch.set_grad_enabled(has_tokens):
+            sums = self.module.first_layer(**batch)
+        n_rows = sums.shape[2]
+        credits = np.zeros((self.n_columns, n_rows, self.head.n_outputs))
+        for output, slopes in self._mean_slopes(sums.detach()):
+            own = credits[..., output]
+            with torch.no_grad():
+                of_groups = self.module.credits(self.groups, slopes, **batch)
+                of_groups -= self.parts @ slopes.flatten(0, 1)
+            for columns, values in zip(self.owners, of_groups.numpy(), strict=True):
+                for column in columns:
+                    own[column] += values / len(columns)
+            if has_tokens:
+                # The sums are linear in the tokens' weights, and the typical row has no tokens.
+                weights = batch["token_weights"]
+                (pulls,) = torch.autograd.grad(sums, weights, slopes, retain_graph=True)
+                places = self.token_columns[batch["tokens"].numpy()], np.arange(n_rows)[:, None]
+                np.add.at(own, places, (pulls * weights.detach()).numpy())
+        return credits
+
+    def _mean_slopes(self, sums: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Yield each output's gradient by the sums, averaged by Gauss and Legendre's rule."""
+        nodes, weights = np.polynomial.legendre.leggauss(N_POINTS)
+        points = [self.sums.lerp(sums, (node + 1) / 2).requires_grad_() for node in nodes.tolist()]
+        outputs = torch.stack([self.module.finish(point).mean(0) for point in points], 2)
+        outputs = outputs.sum(1) @ outputs.new_tensor(weights / 2)
+        # A softmax sees only differences, which spares the first class its gradient.
+        is_relative = isinstance(self.head, Classes)
+        for output in range(is_relative, len(outputs)):
+            value = outputs[output] - outputs[0] if is_relative else outputs[output]
+            first, *others = torch.autograd.grad(value, points, retain_graph=True)
+            yield output, sum(others, first)
+
+    def _through_head(self, credits: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """A head may bend or sort, so take the mean of adding each credit first and last."""
+        wanted = totals(self.head, outputs) - self.baseline
+        columns, rows = np.nonzero(credits.any(2))
+        steps = credits[columns, rows]
+        effects = np.zeros((*wanted.shape, self.n_columns))
+        if len(steps):
+            first, last = self.outputs + steps, outputs[rows] - steps
+            gains = totals(self.head, first) - totals(self.head, last) + wanted[rows]
+            effects[rows, :, columns] = gains / 2
+        # What the few points leave over goes to the columns, by the size of their effects.
+        sizes = np.abs(effects) + 1e-100 * self.is_used
+        shares = sizes / np.maximum(sizes.sum(2, keepdims=True), 1e-200)
+        return effects + shares * (wanted - effects.sum(2))[..., None]
+
+
+def _typical_inputs(layout: Layout) -> Inputs:
+    """Return rows in which each input is spread about as in training, by its knots or shares."""
+    ranks = (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
+    numbers = np.zeros((TYPICAL_ROWS, len(layout.numbers)))
+    codes = np.zeros((TYPICAL_ROWS, len(layout.codes)), np.int32)
+    for values, number in zip(numbers.T, layout.numbers, strict=True):
+        if len(number.knots):
+            values[:] = np.interp(ranks, np.linspace(0, 1, len(number.knots)), number.knots)
+    for values, code in zip(codes.T, layout.codes, strict=True):
+        # What the shares leave over are unknown levels, which have code 0.
+        values[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
+    inputs: Inputs = {"X": numbers, "codes": codes}
+    if layout.tokens:
+        nothing = np.zeros((TYPICAL_ROWS, 1))
+        inputs |= {"tokens": nothing.astype(np.int32), "token_weights": nothing}
+    return inputs
+
+
+def as_frame(values: np.ndarray, head: Head, labels: Sequence[Any], index: Any) -> pd.DataFrame:
+    """Label contributions of shape (rows, answers, columns and the baseline)."""
+    columns = pd.Index([*labels, BASELINE], tupleize_cols=False)
+    if (n_answers := values.shape[1]) > 1:
+        names = getattr(head, "classes", getattr(head, "quantile", None))
+        answers = names if np.shape(names) == (n_answers,) else range(n_answers)
+        columns = pd.MultiIndex.from_product([answers, columns])
+    return pd.DataFrame(values.reshape(len(values), -1), index, columns, copy=False)
