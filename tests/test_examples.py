@@ -1,10 +1,12 @@
 import re
 
+import credit
 import forecast
 import images
 import numpy as np
 import old_faithful
 import pandas as pd
+import pricing
 import pytest
 import sequences
 import stars
@@ -146,4 +148,47 @@ def test_a_forecast_that_cannot_be_read(text, message, tmp_path, capsys):
     (path := tmp_path / "sales.csv").write_text(text)
     with pytest.raises(SystemExit):
         forecast.main([str(path)])
+    assert message in capsys.readouterr().err
+
+
+def test_credit(tmp_path, capsys):
+    credit.main(["--out", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert figure("Test AUC", printed) > 0.75
+    assert len(re.findall(r"^  [+-][\d.]+  \w+ = ", printed, re.MULTILINE)) == 12
+    assert pictures(tmp_path) == ["credit"]
+
+
+def test_pricing(tmp_path, capsys):
+    pricing.main(["--out", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert figure("over predicted", printed) == pytest.approx(1, abs=0.15)
+    assert figure("dearest tenth", printed) > 2
+    assert pictures(tmp_path) == ["pricing"]
+
+
+@pytest.mark.parametrize(("example", "other"), [(credit, []), (pricing, ["--exposure", "years"])])
+def test_reasons_that_look_like_formulas(example, other, tmp_path, capsys):
+    rows = np.arange(120)
+    table = pd.DataFrame({r"$\a$": rows, "kind": [r"$\b$", r"$\c$"] * 60, "years": 1})
+    table.assign(y=rows // 60).to_csv(path := tmp_path / "rows.csv", index=False)
+    example.main([str(path), "--target", "y", "--rising", r"$\a$", *other, "--out", str(tmp_path)])
+    assert r"$\a$ = " in capsys.readouterr().out
+    assert pictures(tmp_path) == [example.__name__]
+
+
+@pytest.mark.parametrize(
+    ("example", "options", "message"),
+    [
+        (credit, [], "['default'] must be among"),
+        (credit, ["--target", "claims"], "two values"),
+        (pricing, ["--rising", "area"], "area"),
+        (pricing, ["--rising", "engine_kw", "--falling", "engine_kw"], "both"),
+        (pricing, ["--exposure", "claim_free_years"], "above zero"),
+    ],
+)
+def test_policies_that_cannot_be_modelled(example, options, message, tmp_path, capsys):
+    pricing.make_policies(200).to_csv(path := tmp_path / "rows.csv", index=False)
+    with pytest.raises(SystemExit):
+        example.main([str(path), *options])
     assert message in capsys.readouterr().err

@@ -86,7 +86,9 @@ class Explainer:
 
     def _batch(self, inputs: Inputs, rows: slice) -> dict[str, Any]:
         batch = {name: as_tensor(dense(data[rows]), "cpu") for name, data in inputs.items()}
-        return {n: x.to(self.module.dtype) if x.is_floating_point() else x for n, x in batch.items()}
+        return {
+            n: x.to(self.module.dtype) if x.is_floating_point() else x for n, x in batch.items()
+        }
 
     @torch.inference_mode(False)
     @torch.enable_grad()

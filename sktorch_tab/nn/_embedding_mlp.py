@@ -286,14 +286,23 @@ class EmbeddingMLP(Path):
         if self.whitening is not None:
             weight = self._with_whitening(weight)[0]
         fixed, learnt = weight.tensor_split([len(shared)], 2)
+        slopes, of_monotone = slopes.tensor_split([weight.shape[1]], 1)
         each = [(fixed.flatten(0, 1).T @ slopes.flatten(0, 1)).mul_(shared)]
         if own is not None:
             each.append((learnt.mT @ slopes).mul_(own).sum(0))
         # One spare row takes the features of no group.
         group_of = {source: place for place, group in enumerate(groups) for source in group}
-        places = torch.tensor([group_of.get(s, len(groups)) for s in self.sources], dtype=torch.long)
+        places = torch.tensor(
+            [group_of.get(s, len(groups)) for s in self.sources], dtype=torch.long
+        )
         credits = slopes.new_zeros(len(groups) + 1, slopes.shape[2])
-        return credits.index_add_(0, places, _joined(each, 0))[:-1]
+        credits.index_add_(0, places, _joined(each, 0))
+        if self.monotone:
+            numbers = inputs["X"][:, inputs["X"].shape[1] - self.n_numbers :].T
+            for source in group_of.keys() & self.monotone.sources:
+                part = self.monotone.sums(numbers, ALL, [source])
+                credits[group_of[source]] += (part * of_monotone).sum((0, 1))
+        return credits[:-1]
 
     def token_sizes(self, members: slice = ALL) -> Tensor:
         assert self.bag

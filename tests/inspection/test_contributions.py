@@ -17,6 +17,7 @@ STORED = [
     for file in sorted(FIXTURES.glob("v*/*.skops"))
     if file.stem in CASES and hasattr(CASES[file.stem][0], "predict_contributions")
 ]
+RISING = {"places": [1], "signs": [1], "knots": [[-1, 0, 1]], "directions": [1], "n_units": 4}
 
 
 def sums(frame):
@@ -103,11 +104,14 @@ def test_a_column_named_baseline_is_refused():
         regressor().fit(X, y).predict_contributions(X)
 
 
-def test_the_quick_credits_are_those_of_the_parts():
+@pytest.mark.parametrize("monotone", [None, RISING])
+def test_the_quick_credits_are_those_of_the_parts(monotone):
     shapes = {"level_shares": [[0.5, 0.5], [0.05] * 20], "knots": [[-1, 0, 1], []]}
-    module = EmbeddingMLP(2, [3, 21], 1, n_members=2, whitens=True, seed=0, **shapes)
+    module = EmbeddingMLP(
+        2, [3, 21], 1, n_members=2, whitens=True, seed=0, monotone=monotone, **shapes
+    )
     generator = torch.Generator().manual_seed(0)
-    X, slopes = (torch.randn(shape, generator=generator) for shape in [(5, 2), (2, 64, 5)])
+    X, slopes = (torch.randn(s, generator=generator) for s in [(5, 2), (2, module.n_units, 5)])
     inputs, groups = {"X": X, "codes": torch.ones(5, 2).long()}, [[0, 3], [2], [1]]
     with torch.no_grad():
         module.embeddings.weight.normal_(generator=generator)
