@@ -16,7 +16,7 @@ from tables import read_tables
 from timing import Results, limited, median_seconds, timed
 
 TIMED_ROWS, MAX_COLUMNS = 10_000, 10
-EXPLAINED_ROWS, BACKGROUND_ROWS = 24, 64
+EXPLAINED_ROWS, BACKGROUND_ROWS = 24, 200
 
 
 def answers(model, X):

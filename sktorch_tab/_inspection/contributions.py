@@ -152,8 +152,11 @@ def _typical_inputs(layout: Layout) -> Inputs:
     numbers = np.zeros((TYPICAL_ROWS, len(layout.numbers)))
     codes = np.zeros((TYPICAL_ROWS, len(layout.codes)), np.int32)
     for values, number in zip(numbers.T, layout.numbers, strict=True):
-        if len(number.knots):
-            values[:] = np.interp(ranks, np.linspace(0, 1, len(number.knots)), number.knots)
+        # Knots hide how many rows share a value, but zero is the median: half lie on each side.
+        knots = np.union1d(number.knots, 0)
+        sides = knots[knots <= 0], knots[knots >= 0]
+        places = np.r_[np.linspace(0, 0.5, len(sides[0])), np.linspace(0.5, 1, len(sides[1]))]
+        values[:] = np.interp(ranks, places, np.concatenate(sides))
     for values, code in zip(codes.T, layout.codes, strict=True):
         # What the shares leave over are unknown levels, which have code 0.
         values[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
