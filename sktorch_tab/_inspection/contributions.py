@@ -26,6 +26,7 @@ BASELINE = "baseline"
 N_POINTS = 2
 # The made-up rows whose mean is the reference point.
 TYPICAL_ROWS = 256
+THINNING = 3  # An odd power.
 # A chunk keeps its activations for the gradients, and has a credit for each column and output.
 MAX_ROWS, MAX_CREDITS = 240, 2**20
 
@@ -152,14 +153,10 @@ def _typical_inputs(layout: Layout) -> Inputs:
     numbers = np.zeros((TYPICAL_ROWS, len(layout.numbers)))
     codes = np.zeros((TYPICAL_ROWS, len(layout.codes)), np.int32)
     for values, number in zip(numbers.T, layout.numbers, strict=True):
-        # Knots hide how many rows share a value, but zero is the median: half lie on each side.
-        knots = np.union1d(number.knots, 0)
-        sides = knots[knots <= 0], knots[knots >= 0]
-        places = np.r_[np.linspace(0, 0.5, len(sides[0])), np.linspace(0.5, 1, len(sides[1]))]
-        values[:] = np.interp(ranks, places, np.concatenate(sides))
-    for values, code in zip(codes.T, layout.codes, strict=True):
+        values[:] = _quantiles(number.knots, ranks)
+    for levels, code in zip(codes.T, layout.codes, strict=True):
         # What the shares leave over are unknown levels, which have code 0.
-        values[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
+        levels[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
     inputs: Inputs = {"X": numbers, "codes": codes}
     if layout.tokens:
         nothing = np.zeros((TYPICAL_ROWS, 1))
@@ -167,11 +164,21 @@ def _typical_inputs(layout: Layout) -> Inputs:
     return inputs
 
 
+def _quantiles(knots: Sequence[float], ranks: np.ndarray) -> np.ndarray:
+    """Knots hide how many rows share a value, but zero is the median: half lie on each side."""
+    points = np.union1d(knots, 0)
+    below, above = points[points <= 0], points[points >= 0]
+    places = np.r_[np.linspace(-1, 0, len(below)), np.linspace(0, 1, len(above))]
+    # Where the median is an end, as with counts, rows thin out quickly away from it.
+    power = THINNING if min(len(below), len(above)) == 1 else 1
+    return np.interp((2 * ranks - 1) ** power, places, np.r_[below, above])
+
+
 def as_frame(values: np.ndarray, head: Head, labels: Sequence[Any], index: Any) -> pd.DataFrame:
     """Label contributions of shape (rows, answers, columns and the baseline)."""
     columns = pd.Index([*labels, BASELINE], tupleize_cols=False)
     if (n_answers := values.shape[1]) > 1:
-        names = getattr(head, "classes", getattr(head, "quantile", None))
+        names: Any = getattr(head, "classes", getattr(head, "quantile", None))
         answers = names if np.shape(names) == (n_answers,) else range(n_answers)
         columns = pd.MultiIndex.from_product([answers, columns])
     return pd.DataFrame(values.reshape(len(values), -1), index, columns, copy=False)
