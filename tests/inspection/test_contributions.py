@@ -78,6 +78,14 @@ def test_several_classes_add_a_level():
     assert list(frame) == [(c, name) for c in model.classes_ for name in [*X, "baseline"]]
 
 
+def test_several_quantiles_add_a_level():
+    X, y = mixed_frame(200)
+    model = regressor(loss="quantile", quantile=[0.1, 0.5, 0.9]).fit(X, y)
+    found = sums(model.predict_contributions(X))
+    assert list(found) == [0.1, 0.5, 0.9]
+    assert_allclose(found, model.predict(X), atol=1e-8)
+
+
 def test_each_sparse_column_gets_its_own():
     X = sparse.random_array((1500, 60), density=0.03, format="csr", rng=0)
     dense = X.toarray()
