@@ -64,6 +64,8 @@ CROSSED = pd.DataFrame(
     }
 )
 FARE = np.sin(LONG % 23 * (LONG % 22)) + np.sin(CROSSED["code"].to_numpy() ** 2)
+# Errors with a long tail, whose side changes along a column.
+SKEWED = np.sign(LONG * 11 % 101 - 50) * (np.exp(2 * np.sin(LONG * 1.7)) - 2.28)
 SMALL = {"n_members": 2, "hidden_layer_sizes": (4,)}
 CASES = {
     "TabularClassifier": (classifier(**SMALL), FRAME, LABEL),
@@ -79,6 +81,9 @@ CASES = {
     "poisson": (regressor(**SMALL, loss="poisson"), PLAIN, np.round(2 * NUMBER + 2)),
     "gamma": (regressor(**SMALL, loss="gamma"), PLAIN, np.exp(NUMBER)),
     "quantile": (regressor(**SMALL, loss="quantile", quantile=0.8), PLAIN, NUMBER),
+    "tweedie": (regressor(**SMALL, loss="tweedie", power=1.3), PLAIN, NUMBER.clip(0)),
+    "quantiles": (regressor(**SMALL, loss="quantile", quantile=[0.9, 0.1, 0.5]), PLAIN, NUMBER),
+    "skewed": (regressor(**SMALL), CROSSED[["from", "code"]], SKEWED),
     "several_targets": (regressor(**SMALL, loss="absolute_error"), PLAIN, np.c_[NUMBER, ROW]),
     "multilabel": (classifier(**SMALL), PLAIN, np.c_[NUMBER > 0.5, ROW % 2, ROW % 3 == 0]),
     "sparse": (classifier(**SMALL, class_weight="balanced"), SPARSE, LABEL),

@@ -77,7 +77,7 @@ class Model:
                 sizes = self.forecast.error_sizes(part.read[self.forecast.reading][part.rows])
             for place, reach in self.reaches.items():
                 excess = cast(TableEncoder, self.encoder).readings[place].excess(part.read[place])
-                margins += reach * np.minimum(excess, 1e6)
+                margins += reach * excess
             numbers, codes = self.encoder.clues(part.inputs)
             bounds.append(
                 own.intervals(part.outputs, [*numbers, *codes], coverage, sizes, margins[part.rows])

@@ -118,8 +118,16 @@ ALLOWED: dict[str, list[Any]] = {
     ],
     "patience": [COUNT],
     "pooling": [None, Rule("the name of a pooling", lambda v: isinstance(v, str))],
+    "power": [None, _number("a number from 1 to 3", Real, lambda v: 1 <= v <= 3)],
     "precision": ["auto", *PRECISIONS],
-    "quantile": [None, SHARE],
+    "quantile": [
+        None,
+        SHARE,
+        Rule(
+            "a list of different such numbers",
+            lambda v: _list("", SHARE.allows).allows(v) and 0 < len(v) == len(set(v)),
+        ),
+    ],
     "random_state": [
         None,
         _number("an integer of at least 0", Integral, lambda v: v >= 0),

@@ -1,5 +1,6 @@
 """What makes an estimator a regressor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
@@ -31,17 +32,24 @@ class Regressor(RegressorMixin, NeuralEstimator):
     """One or several numbers in, and predictions in the same units out."""
 
     loss: str = "squared_error"
-    quantile: float | None = None
+    quantile: float | Sequence[float] | None = None
+    power: float | None = None
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return predictions of shape (n_samples,), or (n_samples, n_targets)."""
+        """Return predictions of shape (n_samples,), or with a column a target or quantile."""
         return self._head.predictions(self._outputs(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², or with a list as `quantile` the mean of their `d2_pinball_score`."""
+        predictions = self.predict(X)
+        return self._head.score(y, predictions, sample_weight)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return bounds that hold the share `coverage` of new targets.
 
-        They come from the errors on the rows that `fit` held out, and are wider where those were
-        larger. They widen for a time after the last in `fit`, and for a number beyond its range.
+        They come from the errors on the rows that `fit` held out, and each side is wider where
+        its errors were larger. They widen for a time after the last in `fit`, and for a number
+        beyond its range. With a list as `quantile`, they lie around the one nearest the median.
 
         Returns
         -------

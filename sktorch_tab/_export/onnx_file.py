@@ -9,7 +9,7 @@ from sklearn import config_context
 from sktorch_tab._export.atomic import write_atomically
 
 
-def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
+def to_onnx(model: Any, path: str | os.PathLike[str], *, coverage: float | None = None) -> None:
     """Write a fitted model as an ONNX graph that onnxruntime alone can serve.
 
     A table's graph takes each raw column by name, and the others take `X`. The metadata keys
@@ -22,11 +22,14 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         A classifier or the regressor of this package, a pipeline from `make_tabular_pipeline`,
         or a search over either.
     path : str or path-like
+    coverage : float, default=None
+        Adds to a regressor's graph the output `interval`: its `predict_interval` at this coverage.
 
     Raises
     ------
     ValueError
-        If a step or a column, such as free text, cannot be expressed exactly.
+        If a step or a column, such as free text, cannot be expressed exactly, or if `coverage` is
+        given for a model without intervals.
     """
     if missing := [name for name in ("onnx", "onnxscript") if not find_spec(name)]:
         raise ImportError(
@@ -36,4 +39,4 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
 
     # The export runs a pipeline's transformers, and reads what they return as pandas.
     with config_context(transform_output="default"):
-        write_atomically(path, onnx_model(model).SerializeToString())
+        write_atomically(path, onnx_model(model, coverage).SerializeToString())

@@ -2,22 +2,29 @@
 
 import json
 import math
+from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 import onnx
 from onnx import helper
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators.classifier import Classifier
+from sktorch_tab._estimators.model import Model
+from sktorch_tab._estimators.parameters import SHARE, check_value
 from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._estimators.table_estimator import TableEstimator
 from sktorch_tab._export.graph import ML_DOMAIN, ML_OPSET, GraphBuilder
 from sktorch_tab._export.onnx_modules import USUAL_STEPS, exported
 from sktorch_tab._export.onnx_sources import cannot_express, flat_steps, raw_sources
+from sktorch_tab._heads.error_terms import GraphClues
+from sktorch_tab._heads.numbers import Numbers
 from sktorch_tab._inputs.tables.encoder import TableEncoder
 from sktorch_tab._training.inference import chunk_rows
 from sktorch_tab.nn._layers import ONNX_OPSET
 
+ANSWERS = ("predict", "predict_proba", "_read")
 CONTRACT = {
     "number": "float64 of shape (rows,); NaN for a missing number",
     "text": "NFKC text of shape (rows,); the empty string for a missing one; 7 as '7'",
@@ -28,28 +35,38 @@ CONTRACT = {
 }
 
 
-def onnx_model(model: Any) -> onnx.ModelProto:
+def onnx_model(model: Any, coverage: float | None = None) -> onnx.ModelProto:
     """Return the checked graph of a model, or raise if it has no exact one."""
     check_is_fitted(model)
     *steps, estimator = flat_steps(getattr(model, "best_estimator_", model))
-    if not isinstance(estimator, Classifier | Regressor) or _overrides_answers(estimator):
+    if not isinstance(estimator, Classifier | Regressor) or _overrides(estimator, *ANSWERS):
         raise cannot_express(estimator)
     if steps and not isinstance(estimator, TableEstimator):
         raise cannot_express(steps[0])
+    if coverage is not None:
+        check_value("coverage", coverage, [SHARE])
+        if not isinstance(estimator, Regressor):
+            raise ValueError("coverage needs a regressor, since a classifier has no intervals.")
+        if _overrides(estimator, "predict_interval"):
+            raise cannot_express(estimator)
     graph, fitted = GraphBuilder(), estimator._fitted
     sources = raw_sources(estimator, steps) if isinstance(estimator, TableEstimator) else []
-    if (forecast := fitted.forecast) and isinstance(encoder := fitted.encoder, TableEncoder):
+    read, n_codes = dict[int, str](), 0
+    if isinstance(encoder := fitted.encoder, TableEncoder):
         read, width = encoder.onnx_read(graph, sources), len(encoder.layout.dense)
         X, shape = encoder.onnx_inputs(graph, read), cast(tuple[int | None, ...], (width,))
-        later = forecast.onnx_inputs(graph, X, len(encoder.layout.codes), width)
-        later = graph.run(exported((fitted.later_net or fitted.net).module_, shape), later)
-        outputs = forecast.to_onnx(
-            graph, read, graph.run(exported(fitted.net.module_, shape), X), later
-        )
+        n_codes = len(encoder.layout.codes)
     else:
-        X, shape = fitted.encoder.to_onnx(graph, sources)
-        outputs = graph.run(exported(fitted.net.module_, shape), X)
+        (X, shape), width = encoder.to_onnx(graph, sources), 0
+    outputs, later_X = graph.run(exported(fitted.net.module_, shape), X), X
+    if forecast := fitted.forecast:
+        later_X = forecast.onnx_inputs(graph, X, n_codes, width)
+        later = graph.run(exported((fitted.later_net or fitted.net).module_, shape), later_X)
+        outputs = forecast.to_onnx(graph, read, outputs, later)
     fitted.head.to_onnx(graph, outputs)
+    if coverage is not None:
+        clues = [GraphClues(inputs, n_codes, width) for inputs in (X, later_X)]
+        _add_interval(graph, fitted, read, outputs, clues, float(coverage))
     contract = {form: CONTRACT[form] for form in graph.metadata["inputs"].values()}
     metadata = graph.metadata | {"input_contract": contract}
     result = helper.make_model(
@@ -66,9 +83,34 @@ def onnx_model(model: Any) -> onnx.ModelProto:
     return result
 
 
-def _overrides_answers(estimator: Any) -> bool:
+def _add_interval(
+    graph: GraphBuilder,
+    fitted: Model,
+    read: dict[int, str],
+    outputs: str,
+    clues: list[GraphClues],
+    coverage: float,
+) -> None:
+    """Add what `Model.intervals` gives, from the clues of usual rows and those of later ones."""
+    head, margins = cast(Numbers, fitted.head), cast(Any, 0.0)
+    for place, reach in fitted.reaches.items():
+        reading = cast(TableEncoder, fitted.encoder).readings[place]
+        if onnx_excess := getattr(reading, "onnx_excess", None):
+            excess = onnx_excess(graph, read[place])
+            margins = graph("Add", margins, graph("Mul", excess, float(reach)))
+    bounds = head.onnx_intervals(graph, outputs, clues[0], coverage, 1.0, margins)
+    if forecast := fitted.forecast:
+        own, sizes = replace(head, errors=forecast.errors), forecast.onnx_error_sizes(graph, read)
+        later = own.onnx_intervals(graph, outputs, clues[1], coverage, sizes, margins)
+        is_later = forecast.onnx_is_later(graph, read)
+        if len(head.interval_shape) > 1:
+            is_later = graph("Unsqueeze", is_later, [2])
+        bounds = graph("Where", is_later, later, bounds)
+    graph.metadata["coverage"] = coverage
+    graph.output("interval", bounds, np.float64, *head.interval_shape)
+
+
+def _overrides(estimator: Any, *names: str) -> bool:
     """Return whether a user's subclass may answer otherwise than its model does."""
-    methods = (
-        getattr(type(estimator), name, None) for name in ("predict", "predict_proba", "_read")
-    )
+    methods = (getattr(type(estimator), name, None) for name in names)
     return any(method and not method.__module__.startswith("sktorch_tab.") for method in methods)

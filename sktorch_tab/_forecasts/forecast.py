@@ -120,10 +120,20 @@ class Forecast:
         is_fixed[places], values[places] = True, list(self.fixed.values())
         return graph("Where", is_fixed, values, X)
 
+    def onnx_is_later(self, graph: Graph, read: dict[int, str]) -> str:
+        """Return what `is_later` gives."""
+        return graph("Greater", read[self.reading], self.last)
+
+    def onnx_error_sizes(self, graph: Graph, read: dict[int, str]) -> str:
+        """Return what `error_sizes` gives, for the rows that are later."""
+        doubling, longest = map(float, self.widening)
+        ahead = graph("Clip", graph("Sub", read[self.reading], self.last), 0.0, longest)
+        return graph("Sqrt", graph("Add", graph("Div", ahead, doubling), 1.0))
+
     def to_onnx(self, graph: Graph, read: dict[int, str], usual: str, later: str) -> str:
         """Return the `usual` outputs, or for later rows the `later` ones with their level."""
         times = read[self.reading]
-        is_later = graph("Greater", times, self.last)
+        is_later = self.onnx_is_later(graph, read)
         times = graph("Where", is_later, times, self.last)
         zeros = graph("Mul", graph.cast(is_later, np.int64), 0)
         series = graph("Squeeze", self.series.to_onnx(graph, read, zeros), [1])

@@ -112,7 +112,8 @@ def learn_course(
 
 def _with_factors(levels: np.ndarray, zeros: np.ndarray | None) -> np.ndarray:
     """Where targets are amounts, what moves them about their level grows with that level."""
-    factors = np.ones_like(levels) if zeros is None else 1 + levels / np.maximum(-zeros, 1e-12)
+    # A low quantile of amounts may be zero, and then no level is a multiple of it.
+    factors = 1 + levels / (np.inf if zeros is None else np.where(zeros < 0, -zeros, np.inf))
     return np.stack([np.maximum(factors, MIN_FACTOR), levels], 1)
 
 
@@ -241,7 +242,7 @@ def _forward_errors(
         added, factors = blend[:, search.series[rows], cuts, steps]
         outputs[:, output] += added + (0 if base.sizes is None else factors * base.sizes[rows])
     made = Outcome(
-        outputs, at_end.targets[rows], Evidence.of(len(rows), at_end.evidence.shares[rows], None)
+        outputs, at_end.targets[rows], Evidence.of(len(rows), at_end.evidence.shares[rows], rows)
     )
     sizes, horizons = np.abs(head.errors_of(made)).mean(1), HORIZONS[steps] / REACH
 

@@ -1,99 +1,115 @@
-"""Prediction intervals from held-out errors, scaled by a small model of their size."""
+"""Prediction intervals from held-out errors, scaled by small models of their size and shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
+from sktorch_tab._graph import Graph
+from sktorch_tab._heads.error_terms import (
+    GraphClues,
+    Taste,
+    Term,
+    binnings,
+    boosted,
+    factors,
+    onnx_factors,
+)
+from sktorch_tab._inputs.evidence import Evidence
 from sktorch_tab._storage.records import stored
 
-N_BINS = 8
-MAX_TERMS = 6
 MAX_CELLS = 2**20
 MAX_ROWS = 20_000
-# A bin's effect is shrunk as if it had this many more rows of typical size.
-SMOOTHING = 10.0
+SIZE = Taste(power=1.5, cap=6.0, smoothing=20.0)
+# Half of the rows lie on the other side and count as zero, so a side needs more of each.
+SIDE = Taste(power=2.0, cap=10.0, smoothing=60.0)
+N_FOLDS = 3
 N_QUANTILES = 1001
-
-
-@stored("error term")
-@dataclass(frozen=True)
-class Term:
-    """A factor on the size of the error, which follows one clue between some points."""
-
-    clue: int
-    points: np.ndarray
-    log_factors: np.ndarray
-
-    def factors(self, values: np.ndarray) -> np.ndarray:
-        """Return each row's factor."""
-        return np.exp(np.interp(values, self.points, self.log_factors))
 
 
 @stored("error model")
 @dataclass(frozen=True)
 class ErrorModel:
-    """One target's errors: a product of `terms`, times a draw from `quantiles`."""
+    """One target's errors: a product of `terms`, times a draw from `quantiles`.
+
+    A draw's distance from `middle` is first stretched by the terms `below` or `above`.
+    """
 
     terms: list[Term]
     quantiles: np.ndarray
+    middle: float = 0.0
+    below: list[Term] = field(default_factory=list)
+    above: list[Term] = field(default_factory=list)
 
     @classmethod
     def learn(
-        cls, clues: list[np.ndarray], n_codes: int, errors: np.ndarray, weights: np.ndarray
-    ) -> Self:
-        """Add a term for each clue that tells large errors from small ones beyond chance.
-
-        The last `n_codes` clues are level codes.
-        """
+        cls, clues: list[np.ndarray], n_codes: int, errors: np.ndarray, evidence: Evidence
+    ) -> "ErrorModel":
+        """Learn the terms, and the quantiles of what they leave. The last `n_codes` are codes."""
         step = 1 + len(errors) // min(MAX_ROWS, max(MAX_CELLS // len(clues), 1000))
-        few = [values[::step] for values in clues]
-        bins = [
-            values.astype(np.intp) if clue >= len(clues) - n_codes else _quantile_bins(values)
-            for clue, values in enumerate(few)
+        rows = np.arange(len(errors))
+        originals = rows if evidence.copies is None else evidence.copies
+
+        def shape(chosen: np.ndarray) -> ErrorModel:
+            repeats = len(chosen) / len(np.unique(originals[chosen]))
+            return cls._shaped([v[chosen] for v in clues], n_codes, errors[chosen], repeats)
+
+        model, draws = shape(rows[::step]), errors.copy()
+        # Terms flatter the rows that they were learnt from, so each row is judged by others.
+        for fold in range(N_FOLDS if model.terms or model.below or model.above else 0):
+            is_own = originals % N_FOLDS == fold
+            own = [values[is_own] for values in clues]
+            draws[is_own] = shape(rows[~is_own][::step])._draws(own, errors[is_own])
+        # Those judges had fewer rows and are too harsh, so the truth lies between the two.
+        both = [
+            _quantiles(found, evidence.shares) for found in (draws, model._draws(clues, errors))
         ]
-        terms: list[Term] = []
-        while len(terms) < MAX_TERMS and (typical := np.abs(errors[::step]).mean()):
-            sizes = np.minimum(np.abs(errors[::step]) / typical, 10)
-            evidence = [_evidence(where, np.sqrt(sizes)) for where in bins]
-            clue = int(np.argmax(evidence))
-            if evidence[clue] < 2.5 + np.log(len(clues)) / 2:
-                break
-            counts = np.bincount(bins[clue])
-            means = (np.bincount(bins[clue], sizes) + SMOOTHING) / (counts + SMOOTHING)
-            points = np.bincount(bins[clue], few[clue])[counts > 0] / counts[counts > 0]
-            terms.append(Term(clue, points, np.log(means[counts > 0])))
-            errors = errors / terms[-1].factors(clues[clue])
-        order = np.argsort(errors)
-        counted = weights[order] / weights.mean()
-        # A new error is as likely to fall in any of the n + 1 gaps between the known ones.
-        levels = (np.cumsum(counted) - counted / 2 + 0.5) / (len(errors) + 1)
-        return cls(terms, np.interp(np.linspace(0, 1, N_QUANTILES), levels, errors[order]))
+        return replace(model, quantiles=np.mean(both, 0))
+
+    @classmethod
+    def _shaped(
+        cls, clues: list[np.ndarray], n_codes: int, errors: np.ndarray, repeats: float
+    ) -> Self:
+        """Return a model with the terms of the size and of each side, but no quantiles yet."""
+        ways = binnings(clues, n_codes)
+        terms = boosted(ways, np.abs(errors), SIZE, repeats)
+        errors = errors / factors(terms, clues)
+        middle = float(np.median(errors))
+        below, above = (
+            boosted(ways, (side * (errors - middle)).clip(0), SIDE, repeats) for side in (-1, 1)
+        )
+        return cls(terms, np.zeros(0), middle, below, above)
+
+    def _draws(self, clues: list[np.ndarray], errors: np.ndarray) -> np.ndarray:
+        """Return the draws that would give these errors."""
+        off = errors / factors(self.terms, clues) - self.middle
+        sides = np.where(off < 0, factors(self.below, clues), factors(self.above, clues))
+        return self.middle + off / sides
 
     def bounds(self, clues: list[np.ndarray], coverage: float) -> np.ndarray:
         """Return the lowest and the highest error to expect, of shape (rows, 2)."""
-        sizes = np.ones(len(clues[0]))
-        for term in self.terms:
-            sizes *= term.factors(clues[term.clue])
+        ends = [off * factors(side, clues) for off, side in self._ends(coverage)]
+        return (np.stack(ends, 1) + self.middle) * factors(self.terms, clues)[:, None]
+
+    def to_onnx(self, graph: Graph, mean: str, clues: GraphClues, coverage: float) -> str:
+        """Return what `bounds` gives."""
+        ends = [
+            graph("Mul", onnx_factors(graph, side, mean, clues), off)
+            for off, side in self._ends(coverage)
+        ]
+        draws = graph("Add", graph("Concat", *ends, axis=1), self.middle)
+        return graph("Mul", draws, onnx_factors(graph, self.terms, mean, clues))
+
+    def _ends(self, coverage: float) -> list[tuple[float, list[Term]]]:
+        """Return how far each end lies from the middle, and the terms of its side."""
         levels = np.linspace(0, 1, len(self.quantiles))
         ends = np.interp([(1 - coverage) / 2, (1 + coverage) / 2], levels, self.quantiles)
-        return np.outer(sizes, ends)
+        return [(off, self.below if off < 0 else self.above) for off in ends - self.middle]
 
 
-def _quantile_bins(values: np.ndarray) -> np.ndarray:
-    edges = np.sort(values)[np.arange(1, N_BINS) * len(values) // N_BINS]
-    # A value that many rows share gets a bin of its own.
-    shared = edges[1:][edges[1:] == edges[:-1]]
-    return np.unique(np.r_[edges, np.nextafter(shared, np.inf)]).searchsorted(values, "right")
-
-
-def _evidence(bins: np.ndarray, values: np.ndarray) -> float:
-    """Return by how many deviations the bins' means differ more than chance would have them."""
-    counts = np.bincount(bins)
-    freedom = int(np.count_nonzero(counts)) - 1
-    if not freedom or not values.var():
-        return 0.0
-    sums = np.bincount(bins, values - values.mean())
-    return float(
-        ((sums**2 / np.maximum(counts, 1)).sum() / values.var() - freedom) / (2 * freedom) ** 0.5
-    )
+def _quantiles(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    order = np.argsort(draws)
+    counted = weights[order] / weights.mean()
+    # A new error is as likely to fall in any of the n + 1 gaps between the known ones.
+    levels = (np.cumsum(counted) - counted / 2 + 0.5) / (len(draws) + 1)
+    return np.interp(np.linspace(0, 1, N_QUANTILES), levels, draws[order])

@@ -172,8 +172,8 @@ class Poisson(LogMean):
         logs = outputs.clamp(-self.max_log, self.max_log)
         return logs.exp() - targets * (logs + 1) + targets.xlogy(targets)
 
-    def noise(self, linked: np.ndarray) -> np.ndarray:
-        return linked**0.5
+    def noise_power(self) -> float:
+        return 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,5 +187,41 @@ class Gamma(LogMean):
         logs = outputs.clamp(-self.max_log, self.max_log)
         return targets * (-logs).exp() + logs - targets.log() - 1
 
-    def noise(self, linked: np.ndarray) -> np.ndarray:
-        return linked
+    def noise_power(self) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tweedie(LogMean):
+    """Half the deviance of a target whose variance grows as its mean to the `power`."""
+
+    name = "tweedie"
+    options = ("power",)
+
+    power: float = 1.5
+
+    @classmethod
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Numbers:
+        power = float(options.get("power", cls.power))
+        # Above 2, the loss takes a multiple of the logarithm, which must not overflow either.
+        return super().learn(y, weights, power=power, max_log=MAX_LOG / max(power - 1, 1))
+
+    @property
+    def floor(self) -> float:
+        return self.lowest if self.power < 2 else Gamma.lowest
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        logs = outputs.clamp(-self.max_log, self.max_log)
+        # A target of zero cancels the second term, unless that is infinite.
+        positive = targets.where(targets > 0, 1)
+        first = _box_cox(logs, 2 - self.power) - _box_cox(targets.log(), 2 - self.power)
+        second = _box_cox(logs, 1 - self.power) - _box_cox(positive.log(), 1 - self.power)
+        return first - targets * second
+
+    def noise_power(self) -> float:
+        return self.power / 2
+
+
+def _box_cox(logs: Tensor, power: float) -> Tensor:
+    """Return `(x**power - 1) / power` from the logs of x, with no digits lost near a power of 0."""
+    return (power * logs).expm1() / power if power else logs

@@ -1,14 +1,17 @@
 """What the heads of regressors share, and the register of their losses."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array
 from torch import Tensor
 
 from sktorch_tab._graph import Graph
+from sktorch_tab._heads.error_terms import GraphClues
 from sktorch_tab._heads.head import MAX_SUMMARIES, Checkup, Head, Outcome
 from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._storage.records import stored
@@ -32,11 +35,15 @@ class Numbers(Head):
     errors: list[ErrorModel] | None = None  # One for each target, if rows were held out.
 
     @classmethod
-    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Self:
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> "Numbers":
         """Return the head with the centre and the spread that suit its loss."""
         blank = cls(center=np.zeros(0), spread=np.zeros(0), **options)
-        center, spread = blank.scale_of(_as_columns(y, "y"), weights)
+        center, spread = blank.scale_of(blank.columns(y, "y"), weights)
         return replace(blank, center=center, spread=spread)
+
+    def columns(self, y: np.ndarray, name: str) -> np.ndarray:
+        """Return the target of each output, in the user's units."""
+        return _as_columns(y, name)
 
     def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the centre and the spread of each column. Here, the mean and the deviation."""
@@ -58,9 +65,23 @@ class Numbers(Head):
         """Return what `linked` gives."""
         return outputs
 
+    def noise_power(self) -> float:
+        """Return the power of the prediction with which the loss expects the noise to grow."""
+        return 0.0
+
     def noise(self, linked: np.ndarray) -> np.ndarray:
-        """Return how the loss expects the noise to grow with the prediction."""
-        return np.ones_like(linked)
+        """Return the size of that noise, up to a factor."""
+        return linked ** self.noise_power()
+
+    @property
+    def floor(self) -> float:
+        """The lowest target that the loss allows with this head's options."""
+        return self.lowest
+
+    @property
+    def anchors(self) -> list[int]:
+        """For each target, the output around which its intervals lie."""
+        return list(range(self.n_outputs))
 
     def line(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the factor and the offset from outputs to the user's units, or their logs."""
@@ -71,11 +92,11 @@ class Numbers(Head):
         return len(self.center)
 
     def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
-        y = _as_columns(y, name)
+        y = self.columns(y, name)
         if y.shape[1] != len(self.center):
             raise ValueError(f"{name} has {y.shape[1]} columns; expected {len(self.center)}.")
-        if (lowest := y.min()) < self.lowest:
-            allowed = "positive" if self.lowest else "zero or more"
+        if (lowest := y.min()) < self.floor:
+            allowed = "positive" if self.floor else "zero or more"
             raise ValueError(f"loss={self.name!r} needs {name} to be {allowed}. Got {lowest:g}.")
         return (y - self.center) / np.where(self.spread, self.spread, 1)
 
@@ -106,12 +127,11 @@ class Numbers(Head):
         self, held: Outcome, clues: tuple[list[np.ndarray], list[np.ndarray]], sizes: Any = 1.0
     ) -> list[ErrorModel]:
         """Return a model of each target's errors, after those were divided by known `sizes`."""
-        (numbers, codes), weights = clues, held.evidence.shares
+        numbers, codes = clues
+        means, errors = self.linked(held.outputs).T, self.errors_of(held).T / sizes
         return [
-            ErrorModel.learn([mean, *numbers, *codes], len(codes), errors / sizes, weights)
-            for mean, errors in zip(
-                self.linked(held.outputs).T, self.errors_of(held).T, strict=True
-            )
+            ErrorModel.learn([means[k], *numbers, *codes], len(codes), errors[k], held.evidence)
+            for k in self.anchors
         ]
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
@@ -120,7 +140,7 @@ class Numbers(Head):
         Steps of the usual size would take too long to get there.
         """
         self.encode(y)
-        y = _as_columns(y, "y")
+        y = self.columns(y, "y")
         distances = np.abs(y - self.center)
         typical = np.where(self.spread, np.median(distances, 0), distances.max(0))
         is_outgrown, (center, spread) = typical > OUTGROWN * self.spread, self.scale_of(y, weights)
@@ -132,9 +152,17 @@ class Numbers(Head):
         # What the errors showed before a pass is untrue after it.
         return replace(self, center=center, spread=spread, errors=None), factor, shift
 
+    def values(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each output in the user's units."""
+        return self.linked(outputs) * self.spread + self.center
+
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        values = self.linked(outputs) * self.spread + self.center
+        values = self.values(outputs)
         return values[:, 0] if self.n_outputs == 1 else values
+
+    def score(self, y: Any, predictions: np.ndarray, weights: Any) -> float:
+        """Return what the estimator's `score` gives."""
+        return float(r2_score(y, predictions, sample_weight=weights))
 
     def intervals(
         self,
@@ -148,26 +176,57 @@ class Numbers(Head):
 
         Each row's errors are `sizes` times the usual, and its bounds `margins` spreads further out.
         """
+        means, bounds = self.linked(outputs), []
+        for output, model in self._error_models():
+            mean = means[:, output]
+            errors = model.bounds([mean, *clues], coverage) * (self.noise(mean) * sizes)[:, None]
+            ends = mean[:, None] + errors + np.multiply.outer(margins, [-1, 1])
+            bounds.append(np.maximum(ends * self.spread[output] + self.center[output], self.floor))
+        return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
+
+    def onnx_intervals(
+        self,
+        graph: Graph,
+        outputs: str,
+        clues: GraphClues,
+        coverage: float,
+        sizes: Any,
+        margins: Any,
+    ) -> str:
+        """Return what `intervals` gives. `sizes` and `margins` are numbers or columns."""
+        means, bounds = self.onnx_linked(graph, outputs), []
+        for output, model in self._error_models():
+            mean = graph("Gather", means, [output], axis=1)
+            size = graph("Mul", graph("Pow", mean, self.noise_power()), sizes)
+            errors = graph("Mul", model.to_onnx(graph, mean, clues, coverage), size)
+            ends = graph("Add", graph("Add", mean, errors), graph("Mul", margins, [-1.0, 1.0]))
+            ends = graph("Add", graph("Mul", ends, self.spread[output]), self.center[output])
+            bounds.append(graph("Max", ends, self.floor))
+        if len(bounds) == 1:
+            return bounds[0]
+        return graph("Concat", *(graph("Unsqueeze", ends, [1]) for ends in bounds), axis=1)
+
+    @property
+    def interval_shape(self) -> tuple[int, ...]:
+        """The shape of one row's bounds."""
+        return (2,) if len(self.anchors) == 1 else (len(self.anchors), 2)
+
+    def _error_models(self) -> Iterable[tuple[int, ErrorModel]]:
         if self.errors is None:
             raise ValueError(
                 "Intervals need held-out rows, and there were none, as with cv=None or after "
                 "partial_fit. Call fit with a cv, or with X_val."
             )
-        means = self.linked(outputs)
-        bounds = [
-            mean[:, None]
-            + model.bounds([mean, *clues], coverage) * (size * sizes)[:, None]
-            + np.multiply.outer(margins, [-1, 1])
-            for model, mean, size in zip(self.errors, means.T, self.noise(means).T, strict=True)
-        ]
-        ends = np.stack(bounds, axis=1) * self.spread[:, None] + self.center[:, None]
-        ends = np.maximum(ends, self.lowest)
-        return ends[:, 0] if self.n_outputs == 1 else ends
+        return zip(self.anchors, self.errors, strict=True)
 
-    def to_onnx(self, graph: Graph, outputs: str) -> None:
-        values = graph(
+    def onnx_values(self, graph: Graph, outputs: str) -> str:
+        """Return what `values` gives."""
+        return graph(
             "Add", graph("Mul", self.onnx_linked(graph, outputs), self.spread), self.center
         )
+
+    def to_onnx(self, graph: Graph, outputs: str) -> None:
+        values = self.onnx_values(graph, outputs)
         if self.n_outputs == 1:
             graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
         else:

@@ -1,13 +1,17 @@
 """Losses that estimate a quantile of the target."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from sklearn.metrics import d2_pinball_score
 from torch import Tensor
 from torch.nn import functional
 
+from sktorch_tab._graph import Graph
 from sktorch_tab._heads.numbers import Numbers
+from sktorch_tab._storage.records import stored
 
 # In spreads, the most that one row counts for in a target mean.
 MAX_SUMMARY = 5.0
@@ -22,6 +26,12 @@ class Quantile(Numbers):
 
     quantile: float = 0.5
 
+    @classmethod
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Numbers:
+        if np.ndim(options.get("quantile", cls.quantile)):
+            return Quantiles.learn(y, weights, levels=[float(q) for q in options["quantile"]])
+        return super().learn(y, weights, **options)
+
     def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         center = np.quantile(y, self.quantile, axis=0, weights=weights, method="inverted_cdf")
         distances = np.abs(y - center)
@@ -32,8 +42,7 @@ class Quantile(Numbers):
         return super().summaries(targets.clip(-MAX_SUMMARY, MAX_SUMMARY))
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        errors = targets - outputs
-        return torch.maximum(self.quantile * errors, (self.quantile - 1) * errors)
+        return _pinball(targets - outputs, self.quantile)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,3 +54,64 @@ class AbsoluteError(Quantile):
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return functional.l1_loss(outputs, targets, reduction="none")
+
+
+@stored("quantiles loss")
+@dataclass(frozen=True, kw_only=True)
+class Quantiles(Quantile):
+    """An output for each of the `levels` of one target. Sorting keeps them from crossing.
+
+    It never raises the summed pinball loss, and it keeps what is monotone in each output so.
+    """
+
+    levels: list[float]
+
+    def columns(self, y: np.ndarray, name: str) -> np.ndarray:
+        y = super().columns(y, name)
+        if y.shape[1] > 1:
+            raise ValueError(
+                f"A list as quantile needs one target, but {name} has {y.shape[1]} columns. "
+                "Fit a model for each."
+            )
+        return y.repeat(len(self.levels), axis=1)
+
+    def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        centers = np.quantile(y[:, 0], self.levels, weights=weights, method="inverted_cdf")
+        # All share the median's spread, so that their losses add up as in the user's units.
+        return centers, super().scale_of(y[:, :1], weights)[1].repeat(len(centers))
+
+    @property
+    def anchors(self) -> list[int]:
+        return [int(np.abs(np.subtract(self.levels, 0.5)).argmin())]
+
+    def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
+        return super().summaries(targets[:, self.anchors])
+
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        errors = targets - outputs
+        return _pinball(errors, errors.new_tensor(self.levels)[:, None])
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return np.sort(self.values(outputs), axis=1)[:, self._ranks]
+
+    def score(self, y: Any, predictions: np.ndarray, weights: Any) -> float:
+        scores = [
+            d2_pinball_score(y, column, sample_weight=weights, alpha=level)
+            for level, column in zip(self.levels, predictions.T, strict=True)
+        ]
+        return float(np.mean(scores))
+
+    def to_onnx(self, graph: Graph, outputs: str) -> None:
+        values = self.onnx_values(graph, outputs)
+        rising = graph("TopK", values, [self.n_outputs], axis=1, largest=0, n_outputs=2)[0]
+        ordered = graph("Gather", rising, self._ranks, axis=1)
+        graph.metadata["quantiles"] = self.levels
+        graph.output("prediction", ordered, np.float64, self.n_outputs)
+
+    @property
+    def _ranks(self) -> np.ndarray:
+        return np.argsort(np.argsort(self.levels))
+
+
+def _pinball(errors: Tensor, levels: Tensor | float) -> Tensor:
+    return torch.maximum(levels * errors, (levels - 1) * errors)

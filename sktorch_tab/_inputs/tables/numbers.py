@@ -27,6 +27,8 @@ from sktorch_tab._inputs.tables.written_numbers import parse_as_format_1, parse_
 MIN_NUMBER_SHARE = 0.25
 # A scale fits if it puts plain numbers no further than this share beyond the percentages in fit.
 PERCENT_MARGIN = 0.25
+# No tuning: it only keeps the bounds for an absurd number finite.
+_MAX_EXCESS = 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +71,18 @@ class NumberColumn(Quantity):
             return 0.0
         scaled = (values - scale.center) / scale.spread
         beyond = np.fmax(np.fmax(scale.low - scaled, scaled - scale.high), 0)
-        return beyond / (scale.high - scale.low)
+        return np.minimum(beyond / (scale.high - scale.low), _MAX_EXCESS)
+
+    def onnx_excess(self, graph: Graph, values: str) -> str | float:
+        """Return what `excess` gives."""
+        scale = dict(self.views).get(Value())
+        if not scale:
+            return 0.0
+        scaled = graph("Div", graph("Sub", values, float(scale.center)), float(scale.spread))
+        low, high = float(scale.low), float(scale.high)
+        beyond = graph("Max", graph("Sub", low, scaled), graph("Sub", scaled, high), 0.0)
+        excess = graph("Min", graph("Div", beyond, high - low), _MAX_EXCESS)
+        return graph("Where", graph("IsNaN", values), 0.0, excess)
 
     def lines(self) -> list[tuple[float, float]]:
         factors = [(view == Value()) / scale.spread for view, scale in self.views]
