@@ -178,7 +178,7 @@ def as_frame(values: np.ndarray, head: Head, labels: Sequence[Any], index: Any) 
     """Label contributions of shape (rows, answers, columns and the baseline)."""
     columns = pd.Index([*labels, BASELINE], tupleize_cols=False)
     if (n_answers := values.shape[1]) > 1:
-        names: Any = getattr(head, "classes", getattr(head, "quantile", None))
+        names: Any = getattr(head, "classes", getattr(head, "levels", None))
         answers = names if np.shape(names) == (n_answers,) else range(n_answers)
         columns = pd.MultiIndex.from_product([answers, columns])
     return pd.DataFrame(values.reshape(len(values), -1), index, columns, copy=False)
