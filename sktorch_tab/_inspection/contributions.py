@@ -166,7 +166,11 @@ def _typical_inputs(layout: Layout) -> Inputs:
 
 def _quantiles(knots: Sequence[float], ranks: np.ndarray) -> np.ndarray:
     """Knots hide how many rows share a value, but zero is the median: half lie on each side."""
-    points = np.union1d(knots, 0)
+    points = np.array(knots, float)
+    # A knot beside the median moves onto it, or the sliver between them would count as a bin.
+    if len(points) and 0 < (nearest := np.abs(points).argmin()) < len(points) - 1:
+        points[nearest] = 0
+    points = np.union1d(points, 0)
     below, above = points[points <= 0], points[points >= 0]
     places = np.r_[np.linspace(-1, 0, len(below)), np.linspace(0, 1, len(above))]
     # Where the median is an end, as with counts, rows thin out quickly away from it.
