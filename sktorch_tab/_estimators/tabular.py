@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.docstrings import documented
@@ -11,7 +12,9 @@ from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._estimators.table_estimator import TableEstimator
 from sktorch_tab._estimators.table_input import TableInput
 from sktorch_tab._inspection.columns import linear_terms
+from sktorch_tab._inspection.contributions import BASELINE, Explainer, as_frame, totals
 from sktorch_tab._storage.records import public
+from sktorch_tab._training.inference import module_outputs
 
 
 class _TablePredictor(TableEstimator):
@@ -19,6 +22,43 @@ class _TablePredictor(TableEstimator):
 
     effort: str = "normal"
     monotonic_cst: Any = None
+
+    def predict_contributions(self, X: Any) -> pd.DataFrame:
+        """Return what each column adds to each row's answer, and last the `baseline`.
+
+        A row sums to the prediction, to its logarithm under a log link, or to the calibrated
+        log-odds, which for two classes are those of `classes_[1]`. The values are close to
+        Shapley values, need no background rows, and do not depend on the other rows of `X`.
+
+        Returns
+        -------
+        DataFrame of shape (n_samples, n_features + 1)
+            Several classes, labels, targets or quantiles add an outer level to the columns.
+        """
+        model, labels = self._fitted, self._labels
+        if BASELINE in labels:
+            raise ValueError(
+                f"A column of X is named {BASELINE!r}, like the last column of the "
+                "contributions. Rename it and fit again."
+            )
+        rows, known = self._read(X, reset=False), (model.head, self._encoder.layout, len(labels))
+        usual = Explainer(model.net.module_, *known)
+        values = np.empty((rows.shape[0], len(usual.baseline), len(labels) + 1))
+        values[..., -1] = usual.baseline
+        for part in model.parts(rows):
+            places, own, outputs = np.arange(len(values))[part.rows], usual, part.outputs
+            if part.is_later:
+                own = Explainer(model.later_net.module_, *known) if model.later_net else usual
+                outputs = module_outputs(own.module, part.inputs, model.notes.device)
+            for chunk, contributions in own.chunks(part.inputs, outputs):
+                values[places[chunk], :, :-1] = contributions
+            if part.is_later and model.forecast:
+                # The level and the trend are added outside the network, and belong to the time.
+                time = self._encoder.readings[model.forecast.reading].position
+                level = totals(model.head, part.outputs) - totals(model.head, outputs)
+                values[places, :, time] += level + own.baseline - usual.baseline
+        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        return as_frame(values, model.head, labels, index)
 
     def _input(self) -> TableInput:
         return TableInput(self, EFFORTS.get(str(self.effort)), constraints=self.monotonic_cst)
@@ -71,11 +111,15 @@ class TabularRegressor(_TablePredictor, Regressor):
 
     Parameters
     ----------
-    loss : {"squared_error", "absolute_error", "poisson", "gamma", "quantile"}, \
+    loss : {"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}, \
 default="squared_error"
-        "poisson" and "gamma" use a log link, so they never predict below zero.
-    quantile : float, default=None
-        The quantile that `loss="quantile"` aims at. None is the median.
+        "poisson", "gamma" and "tweedie" use a log link, so they never predict below zero.
+    quantile : float or list of float, default=None
+        The quantile that `loss="quantile"` aims at. None is the median. With a list, which needs
+        one target, `predict` has a column for each, in the order given, and they never cross.
+    power : float, default=None
+        The power of `loss="tweedie"`, from 1 (Poisson) over 2 (gamma) to 3. None is 1.5. Below
+        2, targets may be zero.
     effort : {"normal", "high"}, default="normal"
         "high" mixes more and larger networks, and takes about six times as long.
     monotonic_cst : dict or array-like, default=None
