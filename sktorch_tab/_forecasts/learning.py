@@ -31,7 +31,7 @@ MAX_LEVELLED_OUTPUTS, N_PERIODS = 16, 6
 DOUBLINGS, LONGEST = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4), 50
 MONTHLY = CalendarPart("day_of_month"), CalendarPart("last_of_month")
 YEARS_FOR_HOLIDAYS, MONTHLY_EVIDENCE = 2, 3.0
-MIN_FACTOR = 0.02
+MIN_FACTOR, NEWTON_STEPS = 0.02, 2
 MAX_ERRORS = 20_000
 
 
@@ -98,10 +98,14 @@ def learn_course(
         np.zeros((n_rows, head.n_outputs)),
         np.zeros((len(series.known) + 1, head.n_outputs)),
     )
-    for k in range(pulls.shape[1]):
-        offsets[:, k], ends[:, k] = course(
-            ages, timeline.times, places, controls, pulls[:, k], curvatures[:, k]
-        )
+    limit = head.largest_shift
+    # Newton's steps: the first overshoots where the loss is no parabola, as with rare classes.
+    for _ in range(NEWTON_STEPS):
+        near = rows.outputs + offsets.clip(-limit, limit)
+        for k, base in enumerate(_residuals(head, rows, near, None)):
+            offsets[:, k], ends[:, k] = course(
+                ages, timeline.times, places, controls, base.pulls, base.curvatures
+            )
     limit = head.largest_shift
     zeros = head.zeros(rows.targets)
     return (
