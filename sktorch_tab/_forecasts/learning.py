@@ -11,6 +11,7 @@ from sktorch_tab._forecasts.course import course
 from sktorch_tab._forecasts.forecast import Forecast, Series
 from sktorch_tab._forecasts.levels import HORIZONS, N_BUCKETS, REACH, LevelSearch, Residuals
 from sktorch_tab._heads.head import Head, Outcome
+from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._heads.numbers import Numbers
 from sktorch_tab._inputs.evidence import Evidence
 from sktorch_tab._inputs.tables.encoder import TableEncoder
@@ -242,7 +243,7 @@ def _forward_errors(
         added, factors = blend[:, search.series[rows], cuts, steps]
         outputs[:, output] += added + (0 if base.sizes is None else factors * base.sizes[rows])
     made = Outcome(
-        outputs, at_end.targets[rows], Evidence.of(len(rows), at_end.evidence.shares[rows], rows)
+        outputs, at_end.targets[rows], Evidence.of(len(rows), at_end.evidence.shares[rows], None)
     )
     sizes, horizons = np.abs(head.errors_of(made)).mean(1), HORIZONS[steps] / REACH
 
@@ -257,4 +258,6 @@ def _forward_errors(
         [values[rows] * _changes_quickly(values, search.buckets) for values in kind]
         for kind in clues
     )
-    return head.error_models(made, (numbers, codes), np.sqrt(1 + horizons / doubling)), doubling
+    # These errors come in long runs, in which a finer model would take luck for a shape.
+    growth = np.sqrt(1 + horizons / doubling)
+    return head.error_models(made, (numbers, codes), growth, ErrorModel.learn_coarse), doubling

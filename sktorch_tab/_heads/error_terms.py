@@ -8,14 +8,9 @@ import numpy as np
 from sktorch_tab._graph import Graph
 from sktorch_tab._storage.records import stored
 
-# Few bins find a weak trend, and many a sharp one.
-N_BINS = (3, 8, 32)
-RATE = 0.25
-# All binnings are compared this many times at most, and the best few then share some steps.
-N_SCANS, N_BEST, N_STEPS = 8, 8, 7
-# In deviations, what a binning's evidence must exceed, besides an allowance for many clues.
-MIN_EVIDENCE = -1.0
-# With this many rows it must be one higher, since a few large errors then pass for a pattern.
+# The best few binnings share some steps before all are compared again.
+N_BEST, N_STEPS = 8, 7
+# With this many rows the evidence must be one higher: a few large errors then pass for a pattern.
 FEW_ROWS = 500
 
 
@@ -25,6 +20,11 @@ class Taste(NamedTuple):
     power: float  # Of the errors whose mean is fitted. A higher one looks further into the tail.
     cap: float  # In mean errors, the most that one counts for.
     smoothing: float  # A bin's effect is shrunk as if it had this many more typical rows.
+    rate: float = 0.25
+    max_steps: int = 56
+    # In deviations, what a binning's evidence must exceed, besides an allowance for many clues.
+    min_evidence: float = -1.0
+    evidence_power: float = 1.0  # A lower one lets the largest errors prove less.
 
 
 class GraphClues(NamedTuple):
@@ -95,14 +95,18 @@ class Binning:
     def step(self, sizes: np.ndarray, taste: Taste) -> Term:
         """Return a term that goes part of the way to each bin's mean of `sizes`."""
         means = (np.bincount(self.bins, sizes) + taste.smoothing) / (self.counts + taste.smoothing)
-        return Term(self.clue, self.points, RATE / taste.power * np.log(means))
+        return Term(self.clue, self.points, taste.rate / taste.power * np.log(means))
 
 
-def binnings(clues: list[np.ndarray], n_codes: int) -> list[Binning]:
+def binnings(clues: list[np.ndarray], n_codes: int, n_bins: tuple[int, ...]) -> list[Binning]:
     """Return the ways to bin the rows. The last `n_codes` clues are level codes."""
     found: list[Binning] = []
     for clue, values in enumerate(clues):
-        ways = [values.astype(np.intp)] if clue >= len(clues) - n_codes else _quantile_bins(values)
+        ways = (
+            [values.astype(np.intp)]
+            if clue >= len(clues) - n_codes
+            else _quantile_bins(values, n_bins)
+        )
         own = [Binning(clue, values, bins) for bins in ways]
         found += {len(way.counts): way for way in own if len(way.counts) > 1}.values()
     return found
@@ -114,13 +118,14 @@ def boosted(ways: list[Binning], distances: np.ndarray, taste: Taste, repeats: f
     A row appears `repeats` times on average, which makes chance look like evidence.
     """
     terms: dict[int, Term] = {}
-    needed = MIN_EVIDENCE + np.log(max(len({way.clue for way in ways}), 1)) / 2
+    needed = taste.min_evidence + np.log(max(len({way.clue for way in ways}), 1)) / 2
     needed += FEW_ROWS * repeats / len(distances)
     best: list[Binning] = []
-    for step in range(N_SCANS * N_STEPS if ways and distances.any() else 0):
+    for step in range(taste.max_steps if ways and distances.any() else 0):
         sizes = np.minimum(distances / distances.mean(), taste.cap) ** taste.power
         sizes /= sizes.mean()
-        standardised = (sizes - 1) / (sizes.std() * repeats**0.5 + 1e-9)
+        judged = sizes**taste.evidence_power
+        standardised = (judged - judged.mean()) / (judged.std() * repeats**0.5 + 1e-9)
         is_scan = step % N_STEPS == 0
         evidence = {way: way.evidence(standardised) for way in (ways if is_scan else best)}
         best = sorted(evidence, key=evidence.__getitem__, reverse=True)[:N_BEST]
@@ -133,9 +138,9 @@ def boosted(ways: list[Binning], distances: np.ndarray, taste: Taste, repeats: f
     return list(terms.values())
 
 
-def _quantile_bins(values: np.ndarray) -> list[np.ndarray]:
+def _quantile_bins(values: np.ndarray, counts: tuple[int, ...]) -> list[np.ndarray]:
     ordered, ways = np.sort(values), []
-    for n_bins in N_BINS:
+    for n_bins in counts:
         edges = ordered[np.arange(1, n_bins) * len(values) // n_bins]
         # A value that many rows share gets a bin of its own.
         shared = edges[1:][edges[1:] == edges[:-1]]

@@ -23,6 +23,9 @@ MAX_ROWS = 20_000
 SIZE = Taste(power=1.5, cap=6.0, smoothing=20.0)
 # Half of the rows lie on the other side and count as zero, so a side needs more of each.
 SIDE = Taste(power=2.0, cap=10.0, smoothing=60.0)
+COARSE = Taste(1.0, 10.0, 10.0, rate=1.0, max_steps=6, min_evidence=2.5, evidence_power=0.5)
+# Few bins find a weak trend, and many a sharp one.
+N_BINS, COARSE_BINS = (3, 8, 32), (8,)
 N_FOLDS = 3
 N_QUANTILES = 1001
 
@@ -46,8 +49,7 @@ class ErrorModel:
         cls, clues: list[np.ndarray], n_codes: int, errors: np.ndarray, evidence: Evidence
     ) -> "ErrorModel":
         """Learn the terms, and the quantiles of what they leave. The last `n_codes` are codes."""
-        step = 1 + len(errors) // min(MAX_ROWS, max(MAX_CELLS // len(clues), 1000))
-        rows = np.arange(len(errors))
+        rows, step = np.arange(len(errors)), _stride(clues)
         originals = rows if evidence.copies is None else evidence.copies
 
         def shape(chosen: np.ndarray) -> ErrorModel:
@@ -67,11 +69,21 @@ class ErrorModel:
         return replace(model, quantiles=np.mean(both, 0))
 
     @classmethod
+    def learn_coarse(
+        cls, clues: list[np.ndarray], n_codes: int, errors: np.ndarray, evidence: Evidence
+    ) -> Self:
+        """Learn only the clearest terms of the size, and none of the sides."""
+        step = _stride(clues)
+        ways = binnings([values[::step] for values in clues], n_codes, COARSE_BINS)
+        terms = boosted(ways, np.abs(errors[::step]), COARSE, 1.0)
+        return cls(terms, _quantiles(errors / factors(terms, clues), evidence.shares))
+
+    @classmethod
     def _shaped(
         cls, clues: list[np.ndarray], n_codes: int, errors: np.ndarray, repeats: float
     ) -> Self:
         """Return a model with the terms of the size and of each side, but no quantiles yet."""
-        ways = binnings(clues, n_codes)
+        ways = binnings(clues, n_codes, N_BINS)
         terms = boosted(ways, np.abs(errors), SIZE, repeats)
         errors = errors / factors(terms, clues)
         middle = float(np.median(errors))
@@ -105,6 +117,10 @@ class ErrorModel:
         levels = np.linspace(0, 1, len(self.quantiles))
         ends = np.interp([(1 - coverage) / 2, (1 + coverage) / 2], levels, self.quantiles)
         return [(off, self.below if off < 0 else self.above) for off in ends - self.middle]
+
+
+def _stride(clues: list[np.ndarray]) -> int:
+    return 1 + len(clues[0]) // min(MAX_ROWS, max(MAX_CELLS // len(clues), 1000))
 
 
 def _quantiles(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What the heads of regressors share, and the register of their losses."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -124,13 +124,17 @@ class Numbers(Head):
         return (rows.targets - means) / self.noise(means)
 
     def error_models(
-        self, held: Outcome, clues: tuple[list[np.ndarray], list[np.ndarray]], sizes: Any = 1.0
+        self,
+        held: Outcome,
+        clues: tuple[list[np.ndarray], list[np.ndarray]],
+        sizes: Any = 1.0,
+        learn: Callable[..., ErrorModel] = ErrorModel.learn,
     ) -> list[ErrorModel]:
         """Return a model of each target's errors, after those were divided by known `sizes`."""
         numbers, codes = clues
         means, errors = self.linked(held.outputs).T, self.errors_of(held).T / sizes
         return [
-            ErrorModel.learn([means[k], *numbers, *codes], len(codes), errors[k], held.evidence)
+            learn([means[k], *numbers, *codes], len(codes), errors[k], held.evidence)
             for k in self.anchors
         ]
 
