@@ -76,8 +76,9 @@ class Fit:
         self.input.finish(net)
 
         refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
+        served = replace(rows, inputs=encoder.encode(raw.X)) if head.keeps_totals else rows
         model = self._checked(
-            Model(encoder, net, head, notes), rows, held, not (refits or validation)
+            Model(encoder, net, head, notes), served, held, not (refits or validation)
         )
         importances = self.input.importances(model, held or training, self.rng.spawn(1)[0])
         model = replace(model, notes=replace(notes, importances=importances))

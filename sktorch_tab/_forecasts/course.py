@@ -5,7 +5,6 @@ two occurs once. So it is given this course as an offset, and learns only what i
 """
 
 import numpy as np
-import pandas as pd
 
 from sktorch_tab._inputs.tables.calendars import YEAR
 
@@ -13,8 +12,6 @@ N_SHARED, N_OWN, N_SEASONS = 24, 4, 24
 # Penalties, in the weight of the rows between two knots.
 STIFFNESS, SEASON_PENALTY, CONTROL_PENALTY, OWN_PENALTY = 0.7, 0.005, 0.001, 0.05
 MAX_CONTROLS = 48
-# The months that need a like a year before, and the standard errors of their correlation.
-MIN_MONTHS, SEASON_EVIDENCE = 12, 1.5
 
 
 def course(
@@ -34,8 +31,7 @@ def course(
     means = np.bincount(series, weights * values) / masses
     trend, others = _hats(ages, N_SHARED), [_standardised(controls, series, weights)]
     penalties = [CONTROL_PENALTY] * others[0].shape[1]
-    centred = values - means[series]
-    if np.nanmax(times) - np.nanmin(times) > YEAR and _may_have_seasons(times, centred, weights):
+    if np.nanmax(times) - np.nanmin(times) > YEAR:
         seasons = _hats(np.nan_to_num(times) % YEAR / YEAR, N_SEASONS)
         others.append(np.c_[seasons[:, 0] + seasons[:, -1], seasons[:, 1:-1]])
         penalties += [SEASON_PENALTY] * N_SEASONS
@@ -43,6 +39,7 @@ def course(
     penalty = np.diag([1e-6] * (N_SHARED + 1) + penalties)
     bends = np.diff(np.eye(N_SHARED + 1), 2, axis=0)
     penalty[: N_SHARED + 1, : N_SHARED + 1] += STIFFNESS * bends.T @ bends
+    centred = values - means[series]
     slopes = np.linalg.solve(
         basis.T * weights @ basis + penalty / N_SHARED, basis.T @ (weights * centred)
     )
@@ -63,19 +60,6 @@ def course(
                 levels[rows] += own[rows] @ found
                 ends[series[rows[0]]] += own_end @ found
     return levels, ends
-
-
-def _may_have_seasons(times: np.ndarray, values: np.ndarray, weights: np.ndarray) -> bool:
-    """Say no if there are years to compare, and their changes from month to month do not agree."""
-    rows = pd.DataFrame({"sum": values * weights, "weight": weights})
-    months = rows.groupby(times // (YEAR / 12)).sum()
-    means = months["sum"] / months["weight"]
-    changes = means - means.set_axis(means.index + 1)
-    pairs = pd.concat([changes, changes.set_axis(changes.index + 12)], axis=1).dropna()
-    if len(pairs) < MIN_MONTHS:
-        return True
-    now, before = (pairs - pairs.mean()).to_numpy().T
-    return bool(now @ before >= SEASON_EVIDENCE * np.sqrt(now @ now * (before @ before) / len(now)))
 
 
 def _hats(shares: np.ndarray, n_pieces: int) -> np.ndarray:

@@ -200,13 +200,22 @@ def learn_forecast(
     )
 
 
-def _residuals(head: Head, rows: Outcome, near: np.ndarray, zeros: np.ndarray | None) -> list[Residuals]:
+def _residuals(
+    head: Head, rows: Outcome, near: np.ndarray, zeros: np.ndarray | None
+) -> list[Residuals]:
     """Return the parabolas around the outputs of `rows`, as measured `near` the targets."""
     pulls, curvatures = head.parabolas(replace(rows, outputs=near), MAX_LEVELLED_OUTPUTS)
-    pulls += curvatures * (head.corrected(near) - head.corrected(rows.outputs))[:, :MAX_LEVELLED_OUTPUTS]
+    pulls += (
+        curvatures * (head.corrected(near) - head.corrected(rows.outputs))[:, :MAX_LEVELLED_OUTPUTS]
+    )
     sizes = None if zeros is None else np.maximum(rows.outputs - zeros, 0)
     return [
-        Residuals(pulls[:, k], curvatures[:, k], None if sizes is None else sizes[:, k])
+        Residuals(
+            pulls[:, k],
+            curvatures[:, k],
+            None if sizes is None else sizes[:, k],
+            head.is_classifier,
+        )
         for k in range(pulls.shape[1])
     ]
 

@@ -30,6 +30,7 @@ class Residuals:
     pulls: np.ndarray  # Minus the slope.
     curvatures: np.ndarray
     sizes: np.ndarray | None  # The prediction, if a level may be a multiple of it.
+    are_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,9 @@ class LevelSearch:
         terms = np.array(
             [self._total(t) for t in (flat, base.pulls * unit, base.curvatures * unit**2)]
         )
+        if base.are_labels:
+            # The chance in single labels would make all rules look alike, so buckets are judged.
+            terms[0] = terms[1] ** 2 / (terms[2] + 1e-300)
         return np.pad(terms, [(0, 0), (0, 0), (0, REACH)])[:, :, CUTS[:-1, None] + np.arange(REACH)]
 
     def _judged(self, levels: np.ndarray, sums: np.ndarray, is_factor: bool) -> Rule:

@@ -50,6 +50,8 @@ class Head(ABC):
     coupling: ClassVar[float] = 1.0
     # How far a level may move an output, beyond which a parabola is no guide to the loss.
     largest_shift: ClassVar[float] = np.inf
+    # Whether it is balanced on the rows as `predict` encodes them, with their own target means.
+    keeps_totals: ClassVar[bool] = False
 
     @property
     @abstractmethod

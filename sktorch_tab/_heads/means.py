@@ -131,6 +131,7 @@ class LogMean(Mean):
 
     lowest = 0.0
     largest_shift = 2.0
+    keeps_totals = True
 
     max_log: float = MAX_LOG
 

@@ -100,9 +100,13 @@ def test_a_classifier_gets_the_level():
 def test_intervals_cover_a_random_walk_and_widen():
     covered, growth = [], []
     for seed in range(4):
-        y = np.random.default_rng(seed).normal(size=len(DAY)).cumsum() + NOISE
-        low, high = fitted(y).predict_interval(DATES[N_DAYS:]).T
-        covered.append(np.mean((low < y[N_DAYS:]) & (y[N_DAYS:] < high)))
+        rng = np.random.default_rng(seed)
+        walk = rng.normal(size=len(DAY)).cumsum()
+        low, high = fitted(walk + NOISE).predict_interval(DATES[N_DAYS:]).T
+        # One future lies mostly inside or mostly outside, so many are drawn.
+        steps, noise = rng.normal(size=(2, 500, N_LATER))
+        futures = walk[N_DAYS - 1] + steps.cumsum(1) + noise
+        covered.append(np.mean((low < futures) & (futures < high)))
         growth.append((high - low)[-7:].mean() / (high - low)[:7].mean())
     assert np.mean(covered) > 0.8
     assert min(growth) > 1

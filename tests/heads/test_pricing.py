@@ -152,3 +152,12 @@ def test_a_graph_without_intervals_refuses_a_coverage(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             to_onnx(model, tmp_path / "model.onnx", coverage=coverage)
+
+
+def test_totals_agree_beside_target_means():
+    rng = np.random.default_rng(0)
+    region = rng.integers(300, size=3000)
+    X = pd.DataFrame({"region": [f"R{code}" for code in region], "age": rng.uniform(size=3000)})
+    y = rng.gamma(rng.poisson(0.3 * np.exp(np.sin(region))), 1000)
+    model = TabularRegressor(loss="tweedie", random_state=0).fit(X, y)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=1e-3)
