@@ -95,8 +95,7 @@ def _add_interval(
     head, margins = cast(Numbers, fitted.head), cast(Any, 0.0)
     for place, reach in fitted.reaches.items():
         reading = cast(TableEncoder, fitted.encoder).readings[place]
-        if onnx_excess := getattr(reading, "onnx_excess", None):
-            excess = onnx_excess(graph, read[place])
+        if excess := reading.onnx_excess(graph, read[place]):
             margins = graph("Add", margins, graph("Mul", excess, float(reach)))
     bounds = head.onnx_intervals(graph, outputs, clues[0], coverage, 1.0, margins)
     if forecast := fitted.forecast:

@@ -115,6 +115,10 @@ class Column(ABC):
         """Return how far each value lies beyond the range in `fit`, in widths of that range."""
         return 0.0
 
+    def onnx_excess(self, graph: Graph, values: str) -> str | float:
+        """Return what `excess` gives."""
+        return 0.0
+
     def known_levels(self) -> list[str]:
         """Return the levels that `read` numbers from 1 on, if it does."""
         return []

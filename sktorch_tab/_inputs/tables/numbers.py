@@ -74,7 +74,6 @@ class NumberColumn(Quantity):
         return np.minimum(beyond / (scale.high - scale.low), _MAX_EXCESS)
 
     def onnx_excess(self, graph: Graph, values: str) -> str | float:
-        """Return what `excess` gives."""
         scale = dict(self.views).get(Value())
         if not scale:
             return 0.0
