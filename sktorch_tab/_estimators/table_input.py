@@ -33,7 +33,7 @@ from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.splits import deals_own_folds
 from sktorch_tab._training.trainer import Plan, build_net, train, with_defaults
-from sktorch_tab._training.user_callbacks import saves_weights
+from sktorch_tab._training.user_callbacks import uses_checkpoints
 from sktorch_tab.nn._embedding_mlp import EmbeddingMLP, embedding_widths
 from sktorch_tab.nn._mixture import Mixture
 
@@ -197,14 +197,16 @@ class TableInput(Input):
             recipe.arguments(usual, is_auto(params.hidden_layer_sizes))
             for recipe in self.effort.recipes
         ]
-        if not self.signs and all(is_auto(getattr(params, name)) for name in NOT_FOR_A_SOLVED_PATH):
+        may_solve = all(is_auto(getattr(params, name)) for name in NOT_FOR_A_SOLVED_PATH)
+        # A checkpoint has to fit a later fit too, which may set those parameters.
+        if may_solve and not self.signs and not uses_checkpoints(params.callbacks or ()):
             recipes += linear_recipes(usual)
         net = build_net(Mixture, {"recipes": recipes, **shared}, head, plan, seed)
         return net, prepare(net, head, training, held, self.effort)
 
     def finish(self, net: MemberNet) -> None:
         # A checkpoint has to fit the net that the model keeps.
-        if isinstance(net.module_, Mixture) and not saves_weights(self.params.callbacks or ()):
+        if isinstance(net.module_, Mixture) and not uses_checkpoints(self.params.callbacks or ()):
             drop_unused(net)
 
     def resolved(self, encoder: TableEncoder, arguments: dict[str, Any]) -> dict[str, Any]:

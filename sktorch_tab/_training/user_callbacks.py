@@ -31,9 +31,10 @@ def restores_best(callbacks: Sequence[Any]) -> bool:
     return any(getattr(_unnamed(callback), "load_best", False) for callback in callbacks)
 
 
-def saves_weights(callbacks: Sequence[Any]) -> bool:
-    """Return whether one of the callbacks writes the weights to a file."""
-    return any(is_callback(callback, Checkpoint | TrainEndCheckpoint) for callback in callbacks)
+def uses_checkpoints(callbacks: Sequence[Any]) -> bool:
+    """Return whether one of the callbacks writes the weights to a file, or reads them."""
+    kinds = Checkpoint | TrainEndCheckpoint | LoadInitState
+    return any(is_callback(callback, kinds) for callback in callbacks)
 
 
 def restored_epoch(callbacks: Sequence[Any], net: Any) -> int | None:

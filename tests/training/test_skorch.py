@@ -24,6 +24,7 @@ from skorch.callbacks import (
 )
 from stars import CLASSIC, star_pipeline
 
+from sktorch_tab import TabularClassifier
 from sktorch_tab.datasets import make_stars
 
 X, y = mixed_frame()
@@ -189,6 +190,16 @@ def test_resuming_from_a_checkpoint(make, tmp_path):
     assert again.history_["epoch"].tolist() == list(range(1, 8))
     assert_allclose(outputs(again, rows), outputs(first, rows), atol=0.05)
     assert len(again.partial_fit(rows, labels).partial_fit(rows, labels).net_.history) == 9
+
+
+def test_a_default_fit_resumes_with_other_settings(tmp_path):
+    saver, labels = Checkpoint(dirname=tmp_path, monitor=None), y > np.median(y)
+    first = TabularClassifier(callbacks=[saver], random_state=0).fit(X, labels)
+    again = TabularClassifier(
+        callbacks=[LoadInitState(saver)], max_epochs=1, learning_rate=1e-9, random_state=0
+    )
+    assert len(again.fit(X, labels).history_) == len(first.history_) + 1
+    assert np.mean(again.predict(X) == first.predict(X)) > 0.95
 
 
 @pytest.mark.parametrize(

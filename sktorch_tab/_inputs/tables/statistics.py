@@ -37,9 +37,17 @@ class Statistics:
 
     @classmethod
     def learn(
-        cls, keys: list[Key], read: dict[int, Any], supervision: Supervision | None, lesson: Lesson
+        cls,
+        keys: list[Key],
+        read: dict[int, Any],
+        supervision: Supervision | None,
+        lesson: Lesson,
+        has_codes: bool = False,
     ) -> tuple[Self, list[np.ndarray]]:
-        """Return the statistics, and the training rows' numbers, none from its own target."""
+        """Return the statistics, and the training rows' numbers, none from its own target.
+
+        `has_codes` says that the groups are levels which the network also gets as codes.
+        """
         places, known = pd.factorize(np.r_[0, cells_of(keys, read)], sort=True)
         places, found, min_rows = places[1:], [], fewest_rows(len(keys))
         if len(keys) == 1 and keys[0].edges is None:
@@ -52,6 +60,8 @@ class Statistics:
                 if products.sum() > MEAN_EVIDENCE * np.linalg.norm(products):
                     found.append((name, table, crossed))
         n_bins = min(lesson.n_bins, MAX_BINS) if len(found) <= 2 else 0
+        # A level of one row has the code of an unknown one, which training never saw with a mean.
+        min_rows = max(min_rows, 1 + has_codes)
         is_kept = np.bincount(places[lesson.distinct], minlength=len(known)) >= min_rows
         is_kept |= (known == 0) | (min_rows == 1)
         names, tables, series, knots = [], [], [], []

@@ -15,6 +15,7 @@ from sktorch_tab._inputs.tables.entities import Entities, find_entities
 from sktorch_tab._inputs.tables.feed import learn_feeds
 from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_combinations
 from sktorch_tab._inputs.tables.keys import Key, Search
+from sktorch_tab._inputs.tables.levels import LevelColumn
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._inputs.tables.quantity import Quantity
 from sktorch_tab._inputs.tables.ranks import RankColumn
@@ -98,7 +99,9 @@ class TableSurvey:
         read = {i: values for i, (reading, values) in enumerate(learnt) if reading.is_used}
         statistics, numbers = [], []
         for keys in self._keys(readings, read, supervision, lesson):
-            found, values = Statistics.learn(keys, read, supervision, lesson)
+            first = readings[keys[0].reading]
+            has_codes = len(keys) == 1 and isinstance(first, LevelColumn) and bool(first.shares)
+            found, values = Statistics.learn(keys, read, supervision, lesson, has_codes)
             statistics += [found] if values else []
             numbers += values
         unused = {r.position for r in readings if r.position >= 0} - {

@@ -104,6 +104,15 @@ def grades(codes, ordered=True):
     return pd.DataFrame({"c": pd.Categorical.from_codes(codes, names, ordered)})
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_level_of_one_row_is_placed_as_well_as_the_others(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(40, size=100)
+    model = TabularRegressor(random_state=0).fit(grades(codes), codes + 3 * rng.normal(size=100))
+    singles = np.flatnonzero(np.bincount(codes) == 1)
+    assert np.abs(model.predict(grades(singles)) - singles).mean() < 3
+
+
 def test_a_rank_places_levels_that_fit_never_saw(tmp_path):
     seen, unseen = np.random.default_rng(0).integers(0, 100, 100) * 2, np.arange(1, 200, 8)
     save(TabularRegressor(random_state=0).fit(grades(seen), seen), tmp_path / "model")
