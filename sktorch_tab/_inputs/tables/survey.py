@@ -24,6 +24,8 @@ from sktorch_tab._inputs.tables.statistics import Statistics
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._inputs.tables.times import TimeColumn
 
+# An ordered column with fewer rows than this for each level gets no count and no target mean.
+MIN_ROWS_A_RANK = 8
 MIN_BINS, MAX_BINS = 8, 32
 ROWS_PER_BIN, FEWEST_ROWS_PER_BIN = 50, 12
 # Wide tables get fewer ramps a column, so that all together stay under this.
@@ -98,9 +100,13 @@ class TableSurvey:
         readings = [reading for reading, _ in learnt]
         read = {i: values for i, (reading, values) in enumerate(learnt) if reading.is_used}
         statistics, numbers = [], []
+        ranked = {r.position for r in readings if isinstance(r, RankColumn)}
         for keys in self._keys(readings, read, supervision, lesson):
             first = readings[keys[0].reading]
             has_codes = len(keys) == 1 and isinstance(first, LevelColumn) and bool(first.shares)
+            is_thin = len(lesson.distinct) < MIN_ROWS_A_RANK * keys[0].size
+            if has_codes and is_thin and first.position in ranked:
+                continue  # Its rank says more than the mean of a few rows.
             found, values = Statistics.learn(keys, read, supervision, lesson, has_codes)
             statistics += [found] if values else []
             numbers += values
