@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sktorch_tab._heads.head import Head
+from sktorch_tab._inputs.blocks import Layout
 from sktorch_tab._inputs.scales import MAX_KNOTS
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.mixing import Mixer
@@ -79,8 +80,24 @@ def linear_recipes(usual: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
+def means_beside_codes(layout: Layout) -> list[int]:
+    """Return the places of the target means of levels that have codes too.
+
+    A solved path must not have them. A level's flag can hold the sum of its targets, and a mean
+    is that of the other rows, so together they give a held-out row's target away.
+    """
+    coded = {block.columns for block in layout.codes}
+    numbers = enumerate(layout.numbers)
+    return [i for i, block in numbers if block.name == "target mean" and block.columns in coded]
+
+
 def prepare(
-    net: MemberNet, head: Head, training: EncodedRows, held: EncodedRows, effort: Effort
+    net: MemberNet,
+    head: Head,
+    training: EncodedRows,
+    held: EncodedRows,
+    effort: Effort,
+    barred: list[int],
 ) -> Mixer:
     """Do for a new mixture what needs no epochs, and return what weighs its recipes."""
     module, some, fixed = net.module_, np.s_[:: 1 + len(training) // WHITENING_ROWS], {}
@@ -89,7 +106,7 @@ def prepare(
         path = module.recipes[place]
         path.learn_whitening(numbers, torch.from_numpy(training.evidence.shares[some]))
         if not arguments["hidden_layer_sizes"]:
-            fixed[place] = solve_linear(path, head, training, held)
+            fixed[place] = solve_linear(path, head, training, held, barred)
             module.active.remove(place)
     return Mixer(held, head.n_outputs, fixed, effort.min_share)
 

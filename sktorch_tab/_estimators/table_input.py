@@ -16,7 +16,14 @@ from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
-from sktorch_tab._estimators.recipes import Effort, add_knots, drop_unused, linear_recipes, prepare
+from sktorch_tab._estimators.recipes import (
+    Effort,
+    add_knots,
+    drop_unused,
+    linear_recipes,
+    means_beside_codes,
+    prepare,
+)
 from sktorch_tab._forecasts.learning import Timeline
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.rows import Inputs
@@ -158,6 +165,7 @@ class TableInput(Input):
 
     def arguments(self, encoder: TableEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         params, described = self.params, encoder.layout.arguments()
+        self.barred = means_beside_codes(encoder.layout)
         width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)
         hidden = layer_sizes(params.hidden_layer_sizes, (width, width))
         if not hidden and decided(params.dropout, 0):
@@ -202,7 +210,7 @@ class TableInput(Input):
         if may_solve and not self.signs and not uses_checkpoints(params.callbacks or ()):
             recipes += linear_recipes(usual)
         net = build_net(Mixture, {"recipes": recipes, **shared}, head, plan, seed)
-        return net, prepare(net, head, training, held, self.effort)
+        return net, prepare(net, head, training, held, self.effort, self.barred)
 
     def finish(self, net: MemberNet) -> None:
         # A checkpoint has to fit the net that the model keeps.

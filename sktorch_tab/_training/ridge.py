@@ -37,11 +37,14 @@ class _Sample:
         return float((slopes @ self.features - self.pulls).square().sum(0) @ self.weights)
 
 
-def solve_linear(path: Any, head: Head, training: EncodedRows, held: EncodedRows) -> Tensor:
+def solve_linear(
+    path: Any, head: Head, training: EncodedRows, held: EncodedRows, barred: list[int]
+) -> Tensor:
     """Set the weights of a path with no hidden layer. Return its held-out outputs: (outputs, rows).
 
     One Newton step from the baseline is exact for squared errors, and a good direction for other
-    losses. The held-out rows choose the penalty, and how far to go.
+    losses. The held-out rows choose the penalty, and how far to go. The inputs in `barred` get no
+    weight.
     """
     baseline = path.baseline().double()
     sample = _sample(path, head, baseline, training, training.positions)
@@ -54,6 +57,7 @@ def solve_linear(path: Any, head: Head, training: EncodedRows, held: EncodedRows
     )
     moments = whole[:, :size] / sample.weights.sum()
     variances = (moments.diagonal() - moments[-1] ** 2).clamp(min=MIN_VARIANCE)
+    variances[:-1][torch.from_numpy(np.isin(path.sources, barred))] = 1e20
     variances[-1] = 1e-6  # The bias is free.
 
     def solved(penalty: float, n_members: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from helpers import mixed_frame, regressor
@@ -98,3 +99,16 @@ def test_a_refit_keeps_the_mixture():
         rows[:400], rows[:400].sum(1)
     )
     assert model.score(rows[400:], rows[400:].sum(1)) > 0.95
+
+
+def test_flags_and_means_of_thin_levels_do_not_give_held_out_targets_away():
+    covered = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        shop, x = rng.integers(55, size=2500), rng.normal(size=2500)
+        X = pd.DataFrame({"shop": [f"g{code}x" for code in shop], "x": x})
+        y = 0.7 * shop + 3 * x + 3 * rng.normal(size=2500)
+        model = TabularRegressor(random_state=0).fit(X[:500], y[:500])
+        low, high = model.predict_interval(X[500:]).T
+        covered.append(np.mean((low < y[500:]) & (y[500:] < high)))
+    assert np.mean(covered) > 0.85
