@@ -75,7 +75,7 @@ class TabularClassifier(_TablePredictor, Classifier):
     Parameters
     ----------
     effort : {"normal", "high"}, default="normal"
-        "high" mixes more and larger networks, and takes about six times as long.
+        "high" mixes more and larger networks, and takes several times as long.
     monotonic_cst : dict or array-like, default=None
         1 or -1 for each column with which the prediction, or the probability of the second of two
         classes, may only rise or only fall, and 0 for a free one.
@@ -121,7 +121,7 @@ default="squared_error"
         The power of `loss="tweedie"`, from 1 (Poisson) over 2 (gamma) to 3. None is 1.5. Below
         2, targets may be zero.
     effort : {"normal", "high"}, default="normal"
-        "high" mixes more and larger networks, and takes about six times as long.
+        "high" mixes more and larger networks, and takes several times as long.
     monotonic_cst : dict or array-like, default=None
         1 or -1 for each column with which the prediction, or the probability of the second of two
         classes, may only rise or only fall, and 0 for a free one.
