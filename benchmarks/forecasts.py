@@ -6,16 +6,15 @@ All rows up to an origin train, and the next horizon tests. Each result is appen
 file as it arrives, so a second run resumes the first.
 """
 
-import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import TimeSeriesSplit
 from table_peers import OURS, SeasonalNaive, dated_catboost, dated_lightgbm, ours
-from timing import Results, limited, timed
+from tables import parse_arguments
+from timing import limited, timed
 
 N_ORIGINS = 3
 TIME_SPLIT = f"{OURS}, time split"
@@ -85,13 +84,7 @@ def summary(results):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Results, default="out/forecasts.csv")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int, default=1)
-    args = parser.parse_args()
+    args = parse_arguments(__doc__, "out/forecasts.csv", MODELS)
     settings = {"seed": args.seed, "threads": args.threads}
     warm_up(args.models)
     manifest = pd.read_csv(args.folder / "manifest.csv")

@@ -55,14 +55,19 @@ def warm_up(names):
         measure(name, tiny, False)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments(description, results, models):
+    """Return the options of a script that runs some of `models` on a folder of tables."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Results, default="out/tables.csv")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--results", type=Results, default=results)
+    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1)
-    args = parser.parse_args()
+    return parser.parse_args()
+
+
+def main():
+    args = parse_arguments(__doc__, "out/tables.csv", MODELS)
     settings = {"seed": args.seed, "threads": args.threads}
     warm_up(args.models)
     tables = []
