@@ -9,8 +9,8 @@ from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLum
 
 if TYPE_CHECKING:
     from sktorch_tab._estimators.embedder import TabularEmbedder
-    from sktorch_tab._estimators.image import ImageClassifier
-    from sktorch_tab._estimators.sequence import SequenceClassifier
+    from sktorch_tab._estimators.image import ImageClassifier, ImageRegressor
+    from sktorch_tab._estimators.sequence import SequenceClassifier, SequenceRegressor
     from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
     from sktorch_tab._export.files import load, save
     from sktorch_tab._export.onnx_file import to_onnx
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 # These need torch, which takes seconds to import, so each loads when it is first used.
 _LAZY = {
     "ImageClassifier": "_estimators.image",
+    "ImageRegressor": "_estimators.image",
     "SequenceClassifier": "_estimators.sequence",
+    "SequenceRegressor": "_estimators.sequence",
     "TabularClassifier": "_estimators.tabular",
     "TabularEmbedder": "_estimators.embedder",
     "TabularRegressor": "_estimators.tabular",
@@ -30,9 +32,11 @@ _LAZY = {
 __all__ = [
     "ColorNormalizer",
     "ImageClassifier",
+    "ImageRegressor",
     "Log10Scaler",
     "RareLevelLumper",
     "SequenceClassifier",
+    "SequenceRegressor",
     "TabularClassifier",
     "TabularEmbedder",
     "TabularRegressor",

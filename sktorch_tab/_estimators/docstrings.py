@@ -66,6 +66,16 @@ random_state : int, RandomState or None, default=None
     An integer gives the same model each time. Global generators are never used.
 verbose : bool, default=False
     Whether to show a progress bar, and each epoch's losses and accuracy.""",
+    "loss_parameters": """\
+loss : {"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}, \
+default="squared_error"
+    "poisson", "gamma" and "tweedie" use a log link, so they never predict below zero.
+quantile : float or list of float, default=None
+    The quantile that `loss="quantile"` aims at. None is the median. With a list, which needs
+    one target, `predict` has a column for each, in the order given, and they never cross.
+power : float, default=None
+    The power of `loss="tweedie"`, from 1 (Poisson) over 2 (gamma) to 3. None is 1.5. Below
+    2, targets may be zero.""",
     "class_weight": """\
 class_weight : dict or "balanced", default=None
     A weight for the rows of each class. It shifts the probabilities towards heavy classes.""",

@@ -12,6 +12,7 @@ from sktorch_tab._estimators.docstrings import documented
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.parameters import Parameters, check_value, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.images import ImageEncoder, read_images
@@ -162,3 +163,9 @@ class ImageClassifier(ImageEstimator, Classifier):
     >>> model.fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.9
     True
     """
+
+
+@documented
+@public
+class ImageRegressor(ImageEstimator, Regressor):
+    """Predicts numbers from images."""

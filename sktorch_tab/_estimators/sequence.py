@@ -12,6 +12,7 @@ from sktorch_tab._estimators.docstrings import documented
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.parameters import Parameters, check_value, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.rows import Inputs, Ragged
@@ -170,3 +171,9 @@ class SequenceClassifier(SequenceEstimator, Classifier):
     >>> model.predict([np.linspace(0, 1, 25)]).tolist()
     ['up']
     """
+
+
+@documented
+@public
+class SequenceRegressor(SequenceEstimator, Regressor):
+    """Predicts numbers from sequences."""

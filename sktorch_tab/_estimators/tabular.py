@@ -111,15 +111,7 @@ class TabularRegressor(_TablePredictor, Regressor):
 
     Parameters
     ----------
-    loss : {"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}, \
-default="squared_error"
-        "poisson", "gamma" and "tweedie" use a log link, so they never predict below zero.
-    quantile : float or list of float, default=None
-        The quantile that `loss="quantile"` aims at. None is the median. With a list, which needs
-        one target, `predict` has a column for each, in the order given, and they never cross.
-    power : float, default=None
-        The power of `loss="tweedie"`, from 1 (Poisson) over 2 (gamma) to 3. None is 1.5. Below
-        2, targets may be zero.
+    <loss_parameters>
     effort : {"normal", "high"}, default="normal"
         "high" mixes more and larger networks, and takes several times as long.
     monotonic_cst : dict or array-like, default=None

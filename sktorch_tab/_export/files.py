@@ -16,8 +16,8 @@ from skops.io.exceptions import UntrustedTypesFoundException
 
 from sktorch_tab._estimators import state
 from sktorch_tab._estimators.embedder import TabularEmbedder
-from sktorch_tab._estimators.image import ImageClassifier
-from sktorch_tab._estimators.sequence import SequenceClassifier
+from sktorch_tab._estimators.image import ImageClassifier, ImageRegressor
+from sktorch_tab._estimators.sequence import SequenceClassifier, SequenceRegressor
 from sktorch_tab._estimators.state import FORMAT_VERSION, TREE_KEY, VERSION_KEY, StoredEstimator
 from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
 from sktorch_tab._export import format1
@@ -37,7 +37,9 @@ OURS: dict[str, Any] = {
             TabularRegressor,
             TabularEmbedder,
             SequenceClassifier,
+            SequenceRegressor,
             ImageClassifier,
+            ImageRegressor,
         ),
         *(ColorNormalizer, Log10Scaler, RareLevelLumper, PandasFrame, prefix_transformed),
     )
