@@ -164,8 +164,11 @@ class TableInput(Input):
         return learnt
 
     def arguments(self, encoder: TableEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
+        """Those of the plain network, and for `build` the inputs that a solved path must lack."""
+        return self._plain(encoder, head, rows) | {"barred": means_beside_codes(encoder.layout)}
+
+    def _plain(self, encoder: TableEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         params, described = self.params, encoder.layout.arguments()
-        self.barred = means_beside_codes(encoder.layout)
         width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)
         hidden = layer_sizes(params.hidden_layer_sizes, (width, width))
         if not hidden and decided(params.dropout, 0):
@@ -194,7 +197,8 @@ class TableInput(Input):
         training: EncodedRows,
         held: EncodedRows | None,
     ) -> tuple[MemberNet, Mixer | None]:
-        params = self.params
+        params, arguments = self.params, dict(arguments)
+        barred = arguments.pop("barred")
         # Recipes are weighed on held-out rows, and are one of the default optimizer's tricks.
         has_a_say = plan.patience or training.trains is not None
         if not (self.effort and self._is_ensemble and held and has_a_say):
@@ -210,7 +214,7 @@ class TableInput(Input):
         if may_solve and not self.signs and not uses_checkpoints(params.callbacks or ()):
             recipes += linear_recipes(usual)
         net = build_net(Mixture, {"recipes": recipes, **shared}, head, plan, seed)
-        return net, prepare(net, head, training, held, self.effort, self.barred)
+        return net, prepare(net, head, training, held, self.effort, barred)
 
     def finish(self, net: MemberNet) -> None:
         # A checkpoint has to fit the net that the model keeps.
@@ -262,7 +266,7 @@ class TableInput(Input):
                 plan, schedule=decided(params.schedule, "cosine"), callbacks=(), verbose=False
             )
             module_seed, order_seed = rng.integers(2**62, size=2).tolist()
-            arguments = self.arguments(encoder, model.head, rows)
+            arguments = self._plain(encoder, model.head, rows)
             arguments |= {
                 "n_outputs": model.head.n_outputs,
                 "activation": params.activation,

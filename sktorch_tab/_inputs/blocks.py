@@ -18,6 +18,7 @@ class NumberBlock:
     columns: tuple[int, ...]
     knots: list[float] = field(default_factory=list)
     scale: Scale | None = None  # Still to be applied to the values.
+    is_target_mean: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block
-from sktorch_tab._inputs.tables.keys import Key, Search
+from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, Search
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._storage.records import stored
 
@@ -40,6 +40,7 @@ class Column(ABC):
     kind: ClassVar[str]
     onnx_form: ClassVar[str] = "number"
     has_order: ClassVar[bool] = False  # Whether it can be constrained.
+    is_rank: ClassVar[bool] = False  # Whether it puts another reading's levels in order.
 
     position: int
     name: Any
@@ -93,6 +94,11 @@ class Column(ABC):
     def keys(self, reading: int, values: Any, search: Search) -> list[Key]:
         """Return the ways to group the rows that may be worth a count or a target mean."""
         return []
+
+    @property
+    def fewest_rows(self) -> int:
+        """The rows that a group needs for a count or a mean, under one of `keys` alone."""
+        return MIN_CELL_ROWS
 
     def widened(self, column: Any) -> tuple[Self, str | None]:
         """Return this column with room for a later chunk, and what it still cannot learn of it."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._inputs.scales import are_steps, even_points
-from sktorch_tab._inputs.tables.keys import Key, fewest_rows, joined
+from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, joined
 from sktorch_tab._inputs.tables.target_means import Supervision
 
 # With fewer levels than this, the network learns them well enough by itself.
@@ -86,7 +86,7 @@ def key_combinations(
         for i in members[1:]:
             cells = joined(cells, groups[i], keys[i].size)
         places, known = pd.factorize(np.r_[0, cells])
-        return judges.means(places[1:], len(known), fewest_rows(len(members)))[1]
+        return judges.means(places[1:], len(known), MIN_CELL_ROWS if len(members) > 1 else 1)[1]
 
     singles = np.stack([np.ones_like(judges.summaries, float), *map(means, np.ndindex(len(keys)))])
     basis = np.linalg.qr(singles.transpose(1, 2, 0)).Q

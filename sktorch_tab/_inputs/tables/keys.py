@@ -10,6 +10,9 @@ from sktorch_tab._inputs.tables.entities import Entities
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._storage.records import stored
 
+# A cell of one row would record that row: its values in the cell's number, its target in the mean.
+MIN_CELL_ROWS = 2
+
 
 @stored("key")
 @dataclass(frozen=True)
@@ -52,11 +55,7 @@ class Search:
     supervision: Supervision | None  # Of `rows`.
     entities: Entities | None
     has_ramps: bool
-
-
-def fewest_rows(n_keys: int) -> int:
-    """Return the rows that a cell needs. One row's many levels and its target would be that row."""
-    return 1 if n_keys <= 2 else 2
+    ranked: set[int]  # The positions of the columns whose levels also have a rank.
 
 
 def cells_of(keys: list[Key], read: dict[int, Any]) -> np.ndarray:

@@ -21,6 +21,11 @@ MAX_EMBEDDED = 60
 ROWS_PER_VECTOR = 1000
 # Every step updates every vector, so only this many of the most frequent levels ever have one.
 MAX_VECTORS = 10_000
+# Levels of one row get codes too, up to this many for each level of two rows. Each is then expected
+# to come again at least once in twice the rows (Good and Turing). More of them are one-offs.
+SINGLES_PER_DOUBLE = 4
+# A column with a rank and fewer rows than this for each level gets no count and no target mean.
+MIN_ROWS_A_RANK = 8
 # Where more of a later chunk than this is unseen levels, beyond the usual, a warning says so.
 MAX_UNLEARNT = 0.5
 # Below this many rows, looking up each value beats finding the distinct ones first.
@@ -32,7 +37,7 @@ class LevelColumn(Column):
     """A column read as indices: 1 for the most frequent level, and 0 for an unknown one.
 
     Missing is a level like any other. Only the first `len(shares)` levels have a code of their
-    own in the network. The rest share code 0 with the unknown ones, which is how it gets trained.
+    own in the network. The rest share code 0 with the unknown ones.
     """
 
     kind = "levels"
@@ -68,7 +73,11 @@ class LevelColumn(Column):
         # Where most values occur once they are identifiers, and will not be met again.
         kept = order[: n_seen if n_seen - n_repeated < n_rows / 2 else n_repeated]
         has_vectors = lesson.embeds_all or n_repeated <= max(MAX_EMBEDDED, n_rows / ROWS_PER_VECTOR)
-        coded = counts[order[: min(n_repeated, MAX_VECTORS) if has_vectors else 0]]
+        # A held-out row of a level of two is judged with a code that one row has taught. New rows
+        # of a level of one must get as much, or they do worse than the held-out errors say.
+        singles_recur = n_seen - n_repeated <= SINGLES_PER_DOUBLE * np.count_nonzero(counts == 2)
+        n_coded = min(len(kept) if singles_recur else n_repeated, MAX_VECTORS)
+        coded = counts[order[: n_coded if has_vectors else 0]]
         indices = np.zeros(len(levels), np.int32)
         indices[kept] = np.arange(1, len(kept) + 1)
         known, shares = levels[kept].tolist(), (coded / coded.sum()).tolist()
@@ -95,7 +104,15 @@ class LevelColumn(Column):
         return [values * (values <= len(self.shares))] if self.shares else []
 
     def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Key]:
-        return [Key(reading, len(self.levels) + 1)]
+        key = Key(reading, len(self.levels) + 1)
+        is_thin = len(search.distinct) < MIN_ROWS_A_RANK * key.size
+        # A rank says more than the mean of a few rows.
+        return [] if self.shares and is_thin and self.position in search.ranked else [key]
+
+    @property
+    def fewest_rows(self) -> int:
+        """Without a code, its count and its mean are all that is known of a level."""
+        return super().fewest_rows if self.shares else 1
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         limit = MAX_UNLEARNT + self.single_share

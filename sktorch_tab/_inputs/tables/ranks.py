@@ -29,7 +29,7 @@ class RankColumn(Column):
 
     kind = "rank"
     onnx_form = "text"
-    has_order = True
+    has_order = is_rank = True
 
     levels: list[str]  # The lowest first, with those that no training row had.
     scale: Scale | None = None

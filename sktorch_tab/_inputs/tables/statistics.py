@@ -13,10 +13,11 @@ from sktorch_tab._graph import Graph
 from sktorch_tab._inputs.blocks import Block, NumberBlock
 from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.tables.column import Column, Lesson
-from sktorch_tab._inputs.tables.keys import Key, cells_of, fewest_rows
+from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, cells_of
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._storage.records import stored
 
+COUNT = "count"
 MAX_BINS = 16
 # In standard errors. The means of a useless column differ only by fold, and so betray the folds.
 MEAN_EVIDENCE = 2.0
@@ -42,28 +43,26 @@ class Statistics:
         read: dict[int, Any],
         supervision: Supervision | None,
         lesson: Lesson,
-        has_codes: bool = False,
+        min_rows: int = MIN_CELL_ROWS,
     ) -> tuple[Self, list[np.ndarray]]:
         """Return the statistics, and the training rows' numbers, none from its own target.
 
-        `has_codes` says that the groups are levels which the network also gets as codes.
+        A group of fewer than `min_rows` rows is not kept, and training sees no mean of so few.
         """
         places, known = pd.factorize(np.r_[0, cells_of(keys, read)], sort=True)
-        places, found, min_rows = places[1:], [], fewest_rows(len(keys))
+        places, found = places[1:], []
         if len(keys) == 1 and keys[0].edges is None:
-            found.append(("count", *_log_counts(places, len(known), lesson.distinct)))
+            found.append((COUNT, *_log_counts(places, len(known), lesson.distinct)))
         if supervision:
             name = {1: "target mean", 2: "pair means"}.get(len(keys), "combination means")
-            means = supervision.means(places, len(known), min_rows)
+            means = supervision.means(places, len(known), min_rows, lesson.distinct)
             for summary, table, crossed in zip(supervision.summaries, *means, strict=True):
                 products = ((summary - summary[lesson.distinct].mean()) * crossed)[lesson.distinct]
                 if products.sum() > MEAN_EVIDENCE * np.linalg.norm(products):
                     found.append((name, table, crossed))
         n_bins = min(lesson.n_bins, MAX_BINS) if len(found) <= 2 else 0
-        # A level of one row has the code of an unknown one, which training never saw with a mean.
-        min_rows = max(min_rows, 1 + has_codes)
         is_kept = np.bincount(places[lesson.distinct], minlength=len(known)) >= min_rows
-        is_kept |= (known == 0) | (min_rows == 1)
+        is_kept |= known == 0
         names, tables, series, knots = [], [], [], []
         for name, table, values in found:
             if scale := Scale.learn(values, None, "ramps", n_bins):
@@ -76,7 +75,8 @@ class Statistics:
     def blocks(self, readings: Sequence[Column]) -> list[Block]:
         """Return one block for each number."""
         columns = tuple(readings[key.reading].position for key in self.keys)
-        return [NumberBlock(n, columns, k) for n, k in zip(self.names, self.knots, strict=True)]
+        each = zip(self.names, self.knots, strict=True)
+        return [NumberBlock(name, columns, k, is_target_mean=name != COUNT) for name, k in each]
 
     def encode(self, read: dict[int, Any]) -> np.ndarray:
         """Return the numbers for new rows, of shape (numbers, rows)."""

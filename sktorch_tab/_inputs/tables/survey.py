@@ -14,8 +14,7 @@ from sktorch_tab._inputs.tables.encoder import TableEncoder, only_level
 from sktorch_tab._inputs.tables.entities import Entities, find_entities
 from sktorch_tab._inputs.tables.feed import learn_feeds
 from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_combinations
-from sktorch_tab._inputs.tables.keys import Key, Search
-from sktorch_tab._inputs.tables.levels import LevelColumn
+from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, Search
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._inputs.tables.quantity import Quantity
 from sktorch_tab._inputs.tables.ranks import RankColumn
@@ -24,8 +23,6 @@ from sktorch_tab._inputs.tables.statistics import Statistics
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._inputs.tables.times import TimeColumn
 
-# An ordered column with fewer rows than this for each level gets no count and no target mean.
-MIN_ROWS_A_RANK = 8
 MIN_BINS, MAX_BINS = 8, 32
 ROWS_PER_BIN, FEWEST_ROWS_PER_BIN = 50, 12
 # Wide tables get fewer ramps a column, so that all together stay under this.
@@ -100,14 +97,9 @@ class TableSurvey:
         readings = [reading for reading, _ in learnt]
         read = {i: values for i, (reading, values) in enumerate(learnt) if reading.is_used}
         statistics, numbers = [], []
-        ranked = {r.position for r in readings if isinstance(r, RankColumn)}
         for keys in self._keys(readings, read, supervision, lesson):
-            first = readings[keys[0].reading]
-            has_codes = len(keys) == 1 and isinstance(first, LevelColumn) and bool(first.shares)
-            is_thin = len(lesson.distinct) < MIN_ROWS_A_RANK * keys[0].size
-            if has_codes and is_thin and first.position in ranked:
-                continue  # Its rank says more than the mean of a few rows.
-            found, values = Statistics.learn(keys, read, supervision, lesson, has_codes)
+            min_rows = readings[keys[0].reading].fewest_rows if len(keys) == 1 else MIN_CELL_ROWS
+            found, values = Statistics.learn(keys, read, supervision, lesson, min_rows)
             statistics += [found] if values else []
             numbers += values
         unused = {r.position for r in readings if r.position >= 0} - {
@@ -133,9 +125,8 @@ class TableSurvey:
     ) -> list[list[Key]]:
         """Return the keys, alone or combined, whose groups get counts and target means."""
         some = supervision[self.searched] if supervision else None
-        search = Search(
-            self.distinct, self.searched, some, self.entities, lesson.encoding == "ramps"
-        )
+        has_ramps, ranked = lesson.encoding == "ramps", {r.position for r in readings if r.is_rank}
+        search = Search(self.distinct, self.searched, some, self.entities, has_ramps, ranked)
         free = [i for i in read if readings[i].position not in self.constrained]
         keys = [key for i in free for key in readings[i].keys(i, read[i], search)]
         keys.sort(key=lambda key: key.edges is not None)

@@ -24,26 +24,26 @@ class Supervision:
         return Supervision(summaries, take(self.weights, rows), self.folds[rows])
 
     def means(
-        self, keys: np.ndarray, n_keys: int, min_rows: int = 1
+        self, keys: np.ndarray, n_keys: int, min_rows: int = 1, distinct: Any = slice(None)
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return how far each key's mean target is from the overall mean.
 
         The first result, of shape (summaries, keys), is for new rows. The second has each
         training row's value, from the other folds alone. Key 0 stands for no group, and a
-        mean of fewer than `min_rows` rows counts as none.
+        mean of fewer than `min_rows` of the `distinct` rows counts as none.
         """
         n_folds = int(self.folds.max()) + 1
         cells = keys.astype(np.int64) * n_folds + self.folds
         weights = None if self.weights is None else self.weights / self.weights.mean()
 
-        def totals(values: np.ndarray | None) -> np.ndarray:
+        def totals(values: np.ndarray | None, rows: Any = slice(None)) -> np.ndarray:
             """Return sums by key: without each fold in turn, and then over all rows."""
-            sums = np.bincount(cells, values, n_keys * n_folds).reshape(n_keys, n_folds)
+            sums = np.bincount(cells[rows], values, n_keys * n_folds).reshape(n_keys, n_folds)
             whole = sums.sum(1, keepdims=True)
             return np.hstack([whole - sums, whole])
 
         counts, tables, crossed = totals(weights), [], []
-        has_enough = (counts if weights is None else totals(None)) >= min_rows
+        has_enough = min_rows == 1 or totals(None, distinct) >= min_rows
         for summary in self.summaries:
             sums = totals(summary if weights is None else summary * weights)
             # Each fold has its own overall mean; a shared one would betray the fold's labels.

@@ -48,13 +48,26 @@ def test_cells_do_not_overflow():
     assert max(map(len, found(*cells(22, 3, 3, 3), size=2**16))) == 3
 
 
-def test_a_combination_of_one_row_is_not_kept():
-    read, effect = cells(25, 12, 10)
+@pytest.mark.parametrize("sizes", [(75, 40), (25, 12, 10)])
+def test_a_combination_of_one_row_is_not_kept(sizes):
+    read, effect = cells(*sizes)
     lesson = Lesson(None, np.arange(N_ROWS), "ramps", 8, False, False)
-    learnt, _ = Statistics.learn([Key(i, 30) for i in read], read, supervised(effect), lesson)
+    learnt, _ = Statistics.learn([Key(i, 80) for i in read], read, supervised(effect), lesson)
     is_alone = ~pd.DataFrame(read).duplicated(keep=False)
     assert len(learnt.known) == 1 + len(np.unique(effect[~is_alone]))
     assert set(learnt.encode(read)[0, is_alone]) == {learnt.table[0, 0]}
+
+
+@pytest.mark.parametrize("n_copies", [1, 2])
+def test_training_sees_no_mean_of_one_row_either(n_copies):
+    read, effect = cells(75, 40)
+    rows = np.tile(np.arange(N_ROWS), n_copies)
+    lesson = Lesson(None, np.arange(N_ROWS), "ramps", 8, False, False)
+    copied, keys = {i: levels[rows] for i, levels in read.items()}, [Key(i, 80) for i in read]
+    learnt, (trained,) = Statistics.learn(keys, copied, supervised(effect)[rows], lesson)
+    n_others = pd.DataFrame(read).groupby([0, 1]).transform("size").to_numpy()[rows] - 1
+    assert set(trained[n_others < 2]) == {learnt.table[0, 0]}
+    assert np.corrcoef(trained[n_others > 2], effect[rows][n_others > 2])[0, 1] > 0.9
 
 
 def test_three_classes_from_three_columns():

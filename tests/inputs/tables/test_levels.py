@@ -130,3 +130,20 @@ def test_text_can_be_named_and_overruled():
     titles = frame_of(["a long title of words", "another long title here"] * 150)
     model = classifier(categorical_features=["c"]).fit(titles, [1, 0] * 150)
     assert model.column_kinds_.loc["c"].tolist() == ["levels", "2 levels"]
+
+
+@pytest.mark.parametrize(("n_levels", "most_error"), [(16, 0.2), (40, 0.22)])
+def test_new_rows_of_thin_levels_do_as_well_as_the_held_out_ones(n_levels, most_error):
+    errors, covered, n_rows = [], [], round(2.5 * n_levels)
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        shop, x = rng.integers(n_levels, size=n_rows + 2000), rng.normal(size=n_rows + 2000)
+        X = pd.DataFrame({"shop": [f"g{code}x" for code in shop], "x": x})
+        y = shop * 40 / n_levels + 3 * x + 3 * rng.normal(size=len(X))
+        model = TabularRegressor(random_state=0).fit(X[:n_rows], y[:n_rows])
+        X, y = X[n_rows:], y[n_rows:]
+        low, high = model.predict_interval(X).T
+        errors.append(1 - model.score(X, y))
+        covered.append(np.mean((low < y) & (y < high)))
+    assert np.mean(errors) < most_error
+    assert np.mean(covered) > 0.88
