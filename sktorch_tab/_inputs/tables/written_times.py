@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ EARLIEST_MIDDLE = 1945
 _ISO_DATE = re.compile(r"[12]\d{3}-(?:0\d|1[0-2])(?:-[0-3]\d(?:[T ]\d.*)?)?")
 # Eight digits, or three parts. Anything else is not worth a guess.
 _DATE_SHAPE = re.compile(r"^(?:19|20)\d{6}|\d[-/. ]\d\d?[-/. ]\d|[a-zA-Z]{3}.*\d\d")
+# A month with no day. Its year needs four digits, since "Dec-15" may be a day.
+_MONTH_SHAPES = {
+    r"[a-zA-Z]{3,9}([-/]|[.,]? ?)[12]\d{3}": ("%b{}%Y", "%B{}%Y"),
+    r"[12]\d{3}([-/ ]?)[a-zA-Z]{3,9}": ("%Y{}%b", "%Y{}%B"),
+    r"\d\d?([-/])(?:19|20)\d\d": ("%m{}%Y",),
+}
 _CLOCK = re.compile(
     r"(?P<day>.+?)(?P<gap>,? (?:at |- )?|[T:])\d\d?(?=:| ?[AP]M)(?P<M>:\d\d?)?(?P<S>:\d\d?)?"
     r"(?P<f>\.\d+)?(?P<p> ?[AP]M)?(?:(?P<z> ?(?:Z|[-+]\d\d:?\d\d))|(?P<Z> (?:UTC|GMT)))?",
@@ -62,6 +69,9 @@ def date_formats(texts: Sequence[str]) -> list[str]:
         # pandas knows neither PM nor a clock after a two-digit year, so the clock is taken apart.
         if clock := _CLOCK.fullmatch(text):
             formats += [day + _clock_format(clock) for day in _guesses(clock["day"])]
+    for text, (shape, styles) in product(texts, _MONTH_SHAPES.items()):
+        if month := re.fullmatch(shape, text):
+            formats += [style.format(month[1]) for style in styles]
     return list(dict.fromkeys(formats))
 
 

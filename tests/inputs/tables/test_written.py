@@ -181,6 +181,20 @@ def test_dates_come_back_from_any_style(seed):
         assert_array_equal(read_back(texts, "time"), seconds(times), err_msg=texts[0])
 
 
+@pytest.mark.parametrize("style", ["%b-%Y", "%B %Y", "%b. %Y", "%b%Y", "%Y-%b", "%Y %B", "%m/%Y"])
+@pytest.mark.parametrize("case", [str, str.upper])
+def test_a_month_is_read_as_its_first_day(style, case):
+    months = pd.date_range("2014-05", periods=40, freq="MS")
+    assert_array_equal(read_back(months.strftime(style).map(case), "time"), seconds(months))
+
+
+@pytest.mark.parametrize("form", ["Lot-{year}", "Mayfair {year}", "{number}/{year}"])
+def test_a_year_alone_makes_no_month(form):
+    texts = [form.format(year=2000 + i % 20, number=1 + i % 40) for i in range(120)]
+    with warnings.catch_warnings(action="ignore"):
+        assert readings(texts)[0].kind != "time"
+
+
 def test_compact_dates_may_arrive_as_numbers():
     days = pd.date_range("2020", periods=50)
     (reading,) = readings(days.strftime("%Y%m%d"))
