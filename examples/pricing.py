@@ -9,7 +9,15 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from credit import by_tenths, new_figure, plot_dependence, plot_reasons, require, run_command, save
+from risk_report import (
+    by_tenths,
+    new_figure,
+    plot_dependence,
+    plot_reasons,
+    require,
+    run_command,
+    save,
+)
 from sklearn.model_selection import train_test_split
 
 from sktorch_tab import TabularRegressor
