@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,10 @@ class StoredNetwork:
             weights={name: values.numpy() for name, values in net.module_.state_dict().items()},
         )
 
-    def restored(self, head: Head, plan: Plan) -> MemberNet:
+    def restored(self, encoder: Encoder, head: Head, plan: Plan) -> MemberNet:
         """Put the weights in a new net, which can predict and go on training."""
         check_network(NETWORKS[self.kind], self.arguments, self.weights)
+        _check_widths(self.arguments, encoder.widths() | {"n_outputs": head.n_outputs})
         if any(values.dtype == np.float64 for values in self.weights.values()):
             plan = replace(plan, precision="float64")
         net = build_net(NETWORKS[self.kind], self.arguments, head, plan, self.arguments["seed"])
@@ -132,6 +134,14 @@ class StoredEstimator:
             message = f"load leaves out {extra}, which {kind.__name__} does not define."
             warnings.warn(message, UserWarning, stacklevel=2)
         return {name: value for name, value in self.fitted.items() if name in FITTED}
+
+
+def _check_widths(arguments: dict[str, Any], widths: dict[str, Any]) -> None:
+    """Raise unless each of a network's recipes takes the encoder's inputs and feeds the head."""
+    for recipe, name in product(arguments.get("recipes", [arguments]), widths):
+        # A count that is left out is zero.
+        if not np.array_equal(recipe.get(name, 0), widths[name]):
+            raise ValueError(f"The network's {name} does not fit the rest of the model.")
 
 
 def pack(estimator: Any) -> dict[str, Any]:
@@ -217,10 +227,10 @@ def _restored_model(stored: StoredModel, estimator: Any) -> Model:
     plan, later = estimator._input().plan(stored.encoder, 1, "cpu"), stored.later_network
     return Model(
         stored.encoder,
-        stored.network.restored(stored.head, plan),
+        stored.network.restored(stored.encoder, stored.head, plan),
         stored.head,
         stored.notes,
         forecast=stored.forecast,
-        later_net=later.restored(stored.head, plan) if later else None,
+        later_net=later.restored(stored.encoder, stored.head, plan) if later else None,
         reaches=stored.reaches,
     )

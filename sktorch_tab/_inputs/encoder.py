@@ -27,6 +27,10 @@ class Encoder(ABC):
     ) -> tuple[str, tuple[int | None, ...]]:
         """Return the network's input, and the shape of one row of it. None is any length."""
 
+    def widths(self) -> dict[str, Any]:
+        """Return the arguments that a network must have to take these inputs."""
+        return {}
+
     def clues(self, inputs: Inputs) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Return the numbers and the codes that the size of an error may depend on."""
         return [], []

@@ -218,6 +218,27 @@ def test_a_field_that_is_refused(model, beside, name, value, message, path):
         load(path)
 
 
+@pytest.mark.parametrize(
+    ("model", "beside", "field", "message"),
+    [
+        ("linear", "views", "views", "n_numbers"),
+        ("mixture", "views", "views", "n_numbers"),
+        ("18_levels", "exact", "shares", "cardinalities"),
+        ("TabularClassifier", "classes", "classes", "n_outputs"),
+    ],
+)
+def test_parts_that_do_not_fit_the_network(model, beside, field, message, path):
+    tree, arrays = parts_of(model, 2)
+    values = dict(pairs_with(tree, beside))[field]
+    if isinstance(values, list):
+        values.pop()
+    else:
+        arrays[values["array"]] = arrays[values["array"]][:-1]
+    write_parts(path, tree, arrays, 2)
+    with pytest.raises(ValueError, match=f"{message} does not fit"):
+        load(path)
+
+
 def test_a_missing_field(path):
     tree, arrays = parts_of("linear")
     pairs_with(tree, "loss")[:] = [pair for pair in pairs_with(tree, "loss") if pair[0] != "loss"]

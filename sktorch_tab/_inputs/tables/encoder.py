@@ -100,6 +100,10 @@ class TableEncoder(Encoder):
             inputs["token_weights"] = Ragged.from_lengths(matrix.data, lengths, 0)
         return inputs
 
+    def widths(self) -> dict[str, Any]:
+        described = self.layout.arguments()
+        return {name: described[name] for name in ("n_numbers", "cardinalities", "n_tokens")}
+
     def clues(self, inputs: Inputs) -> tuple[list[np.ndarray], list[np.ndarray]]:
         return [*inputs["X"].T], [*inputs["codes"].T]
 
