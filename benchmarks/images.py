@@ -1,20 +1,30 @@
-"""Test accuracy and fit time on MNIST, beside the classic network in stock skorch.
+"""Test scores and fit times for images, beside networks in stock skorch and ridge on the pixels.
 
-The file is an .npz with X_train, y_train, X_test and y_test, as uint8 in the original order.
+Without a file, it runs the colour tasks of `image_tasks.py`. With one, it runs MNIST from
+an .npz with X_train, y_train, X_test and y_test, as uint8 in the original order.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
+import image_tasks
 import numpy as np
 import torch
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
-from skorch import NeuralNetClassifier
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from skorch import NeuralNetClassifier, NeuralNetRegressor
 from timing import Results, timed
 
-from sktorch_tab import ImageClassifier
+from sktorch_tab import ImageClassifier, ImageRegressor
 
+# The number of training images, and their side.
+SIZES = [(500, 32), (2000, 64)]
+N_TEST = 1000
+STOCK_UPDATES = 640
 CLASSIC = {
     "conv_channels": (32,),
     "batch_norm": False,
@@ -66,21 +76,94 @@ def measure(name, data, n_train, n_test, seed):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--results", type=Results, default="out/images.csv")
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    torch.set_num_threads(1)
-    data = dict(np.load(args.file))
+def stock_for_colour(X, y, is_classes, seed):
+    """Three blocks of convolution, normalisation and pooling, then a dense layer."""
+    torch.manual_seed(seed)
+    nn, layers = torch.nn, []
+    for n_in, n_out, stride in [(3, 16, X.shape[1] // 32), (16, 32, 1), (32, 64, 1)]:
+        layers += nn.Conv2d(n_in, n_out, 3, stride, 1), nn.BatchNorm2d(n_out)
+        layers += nn.ReLU(), nn.MaxPool2d(2)
+    n_outputs = y.max() + 1 if is_classes else y[0].size
+    layers += nn.Flatten(), nn.Linear(64 * 4 * 4, 128), nn.ReLU(), nn.Linear(128, n_outputs)
+    net = (NeuralNetClassifier if is_classes else NeuralNetRegressor)(
+        nn.Sequential(*layers),
+        criterion=nn.CrossEntropyLoss if is_classes else nn.MSELoss,
+        optimizer=torch.optim.Adam,
+        lr=0.001,
+        batch_size=32,
+        max_epochs=STOCK_UPDATES * 32 // len(X),
+        train_split=None,
+        iterator_train__shuffle=True,
+        verbose=0,
+    )
+    if not is_classes:
+        single = FunctionTransformer(lambda y: np.float32(y).reshape(len(y), -1), np.float64)
+        scale = make_pipeline(StandardScaler(), single.set_params(check_inverse=False))
+        net = TransformedTargetRegressor(net, transformer=scale, check_inverse=False)
+    return make_pipeline(
+        FunctionTransformer(lambda X: np.moveaxis(X, 3, 1) / np.float32(128) - 1), net
+    )
+
+
+def ridge(X, y, is_classes, seed):
+    flat = FunctionTransformer(lambda X: X.reshape(len(X), -1) / 255)
+    return make_pipeline(
+        flat, (RidgeClassifierCV if is_classes else RidgeCV)(np.logspace(-1, 5, 7))
+    )
+
+
+def ours(X, y, is_classes, seed):
+    return (ImageClassifier if is_classes else ImageRegressor)(random_state=seed, device="cpu")
+
+
+COLOUR_MODELS = {"sktorch-tab": ours, "stock skorch": stock_for_colour, "ridge": ridge}
+
+
+def measure_colour(name, task, n_train, side, seed):
+    """The score is accuracy or R²."""
+    X, y = image_tasks.make(task, n_train, side, seed)
+    X_test, y_test = image_tasks.make(task, N_TEST, side, seed, is_test=True)
+    model = COLOUR_MODELS[name](X, y, task in image_tasks.CLASSES, seed)
+    _, seconds = timed(model.fit, X, y)
+    has_probabilities = task in image_tasks.CLASSES and hasattr(model, "predict_proba")
+    return {
+        "score": model.score(X_test, y_test),
+        "log_loss": log_loss(y_test, model.predict_proba(X_test)) if has_probabilities else np.nan,
+        "fit_s": seconds,
+    }
+
+
+def run_colour(results, seed):
+    tasks = image_tasks.CLASSES + image_tasks.NUMBERS
+    for (n_train, side), task, name in product(SIZES, tasks, COLOUR_MODELS):
+        key = {"model": name, "task": task.__name__, "images": n_train, "side": side, "seed": seed}
+        results.measure(key, measure_colour, name, task, n_train, side, seed)
+    table = results.read().pivot_table("score", "task", ["images", "side", "model"], sort=False)
+    print(table.round(3).to_string())
+
+
+def run_mnist(results, seed, file):
+    data = dict(np.load(file))
     for name, n_train, n_test in [
         *((name, 20_000, 2000) for name in MODELS),
         ("sktorch-tab", 60_000, 10_000),
     ]:
-        key = {"model": name, "images": n_train, "seed": args.seed}
-        args.results.measure(key, measure, name, data, n_train, n_test, args.seed)
-    print(args.results.read().round(4).to_string(index=False))
+        key = {"model": name, "images": n_train, "seed": seed}
+        results.measure(key, measure, name, data, n_train, n_test, seed)
+    print(results.read().round(4).to_string(index=False))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, nargs="?")
+    parser.add_argument("--results", type=Results)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    if args.file:
+        run_mnist(args.results or Results("out/images.csv"), args.seed, args.file)
+    else:
+        run_colour(args.results or Results("out/colour_images.csv"), args.seed)
 
 
 if __name__ == "__main__":

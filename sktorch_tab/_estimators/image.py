@@ -1,6 +1,7 @@
-"""The classifier for images."""
+"""The classifier and the regressor for images."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,22 @@ from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.classifier import Classifier
-from sktorch_tab._estimators.docstrings import documented
+from sktorch_tab._estimators.docstrings import SHARED_DOCS, documented
 from sktorch_tab._estimators.input import Input
-from sktorch_tab._estimators.parameters import Parameters, check_value, layer_sizes
+from sktorch_tab._estimators.parameters import Parameters, check_value, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.copies import find_copies, fingerprints
+from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.images import ImageEncoder, read_images
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._storage.records import public
+from sktorch_tab._training.augmentation import EndUndistorted
 from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.mixing import Mixer
+from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.trainer import Plan
 from sktorch_tab.nn import ConvNet
 from sktorch_tab.nn._convnet import POOLINGS, n_halvings
@@ -29,13 +34,39 @@ from sktorch_tab.nn._layers import INPUT_LIMIT
 CHANNELS = (16, 32, 64, 64, 64)
 STEM_CHANNELS = 16
 LEARNING_RATE = 0.002
-WEIGHT_DECAY = 0.02
-SMOOTHING = 0.05
+WEIGHT_DECAY = 0.1
+SMOOTHING = 0.01
 BATCH_SIZE = 128
-MIN_STEPS = 300
+MIN_STEPS = 600
 MIN_EPOCHS = 10
 # Most images span few spreads, and the nearer a hot pixel is kept to them, the less it misleads.
 MIN_INPUT_LIMIT = 4.0
+# Most of a photograph's variance is in flat, grey areas, which would drown edges and colours.
+FILTER_GAINS = {"flat_gain": 0.1, "grey_gain": 0.3}
+# What is in an image is learnt before where it is, which takes far more examples.
+GRID_GAINS = {"mean_gain": 0.3, "place_gain": 0.1}
+# A training of fewer updates has no time for either, so its gains are nearer one.
+GAIN_STEPS = 300
+# The compensation has weights for each pair of outputs.
+MAX_COMPENSATED_OUTPUTS = 256
+
+SHARED_DOCS["image_parameters"] = """\
+conv_channels : tuple of int or "auto", default="auto"
+    The widths of the convolutions. "auto" follows the size of the images.
+kernel_size : int, default=3
+batch_norm : bool, default=True
+pooling : {"grid", "mean", "max", None}, default="grid"
+    Strides shrink the image, and "grid" then averages it to at most 4x4. "mean" and "max"
+    keep one value a channel. None uses neither strides nor padding, and flattens.
+augment : bool, default=True
+    Whether the first 70% of the epochs turn, zoom, skew and shift each image a little. None is
+    mirrored. A regressor learns how that moves its targets, and allows for it.
+image_shape : tuple of int, default=None
+    The shape of one image, if `X` is flat rows.
+channels : {"auto", "first", "last"}, default="auto"
+    Where an image has its channels. "auto" takes the end that has at most four.
+hidden_layer_sizes : tuple of int or "auto", default="auto"
+    The dense layers after the pooling. "auto" is none."""
 
 
 class ImageParameters(Parameters):
@@ -69,6 +100,7 @@ class ImageInput(Input):
 
     def arguments(self, encoder: ImageEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         stem = (STEM_CHANNELS,) * (n_halvings(encoder.shape[1:]) - 3)
+        is_movable = not head.is_classifier and head.n_outputs <= MAX_COMPENSATED_OUTPUTS
         return {
             "image_shape": list(encoder.shape),
             "center": encoder.center,
@@ -79,8 +111,36 @@ class ImageInput(Input):
             "pooling": self.params.pooling,
             "hidden_layer_sizes": layer_sizes(self.params.hidden_layer_sizes, ()),
             "augment": bool(self.params.augment),
+            "compensate": bool(self.params.augment) and is_movable,
             "input_limit": min(max(2 * encoder.scaled_peak, MIN_INPUT_LIMIT), INPUT_LIMIT),
         }
+
+    def build(
+        self,
+        arguments: dict[str, Any],
+        head: Head,
+        plan: Plan,
+        seed: int,
+        training: EncodedRows,
+        held: EncodedRows | None,
+    ) -> tuple[MemberNet, Mixer | None]:
+        n_steps = plan.max_epochs * math.ceil(len(training) / plan.batch_size)
+        return super().build(arguments | self._gains(n_steps), head, plan, seed, training, held)
+
+    def _gains(self, n_steps: int) -> dict[str, float]:
+        """They change only how fast each weight is learnt, so they are the default optimizer's."""
+        params = self.params
+        if not is_auto(params.optimizer):
+            return {}
+        # Without normalisation, the first layer's output would just be faint.
+        filters = FILTER_GAINS if params.batch_norm else {}
+        gains = filters | (GRID_GAINS if params.pooling == "grid" else {})
+        return {name: gain ** min(1, n_steps / GAIN_STEPS) for name, gain in gains.items()}
+
+    def plan(self, encoder: Encoder, n_rows: int, device: str) -> Plan:
+        plan = super().plan(encoder, n_rows, device)
+        ending = [EndUndistorted()] if self.params.augment else []
+        return replace(plan, callbacks=[*plan.callbacks, *ending])
 
     def default_plan(self, encoder: ImageEncoder, n_rows: int) -> Plan:
         batch_size, n_batches = self.batches(n_rows, min(BATCH_SIZE, max(32, n_rows // 32)))
@@ -131,21 +191,7 @@ class ImageClassifier(ImageEstimator, Classifier):
 
     Parameters
     ----------
-    conv_channels : tuple of int or "auto", default="auto"
-        The widths of the convolutions. "auto" follows the size of the images.
-    kernel_size : int, default=3
-    batch_norm : bool, default=True
-    pooling : {"grid", "mean", "max", None}, default="grid"
-        Strides shrink the image, and "grid" then averages it to at most 4x4. "mean" and "max"
-        keep one value a channel. None uses neither strides nor padding, and flattens.
-    augment : bool, default=True
-        Whether training turns, zooms, skews and shifts each image a little. It mirrors none.
-    image_shape : tuple of int, default=None
-        The shape of one image, if `X` is flat rows.
-    channels : {"auto", "first", "last"}, default="auto"
-        Where an image has its channels. "auto" takes the end that has at most four.
-    hidden_layer_sizes : tuple of int or "auto", default="auto"
-        The dense layers after the pooling. "auto" is none.
+    <image_parameters>
     <class_weight>
     <training_parameters>
 
@@ -168,4 +214,35 @@ class ImageClassifier(ImageEstimator, Classifier):
 @documented
 @public
 class ImageRegressor(ImageEstimator, Regressor):
-    """Predicts numbers from images."""
+    """A convolutional network that predicts one or several numbers from each image.
+
+    `X` has shape (samples, height, width), with or without an axis of channels after the
+    samples or at the end, or is flat rows with `image_shape`. Pixels are uint8 or floats, on
+    the same scale in `fit` and afterwards. `y` may be on any scale.
+
+    `predict_interval` needs held-out rows, and by default there are none: set `cv` or
+    `early_stopping=True`, or pass `X_val` to `fit`.
+
+    Parameters
+    ----------
+    <loss_parameters>
+    <image_parameters>
+    <training_parameters>
+
+    Attributes
+    ----------
+    <attributes>
+    n_features_in_ : int
+        The number of values in an image.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X = load_digits().images
+    >>> ink = X.sum(axis=(1, 2))
+    >>> model = ImageRegressor(cv=5, max_epochs=5, random_state=0).fit(X[:500], ink[:500])
+    >>> model.score(X[500:], ink[500:]) > 0.8
+    True
+    >>> model.predict_interval(X[500:503], coverage=0.9).shape
+    (3, 2)
+    """

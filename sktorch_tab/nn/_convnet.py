@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sktorch_tab.nn._distortion import Compensation, distorted
 from sktorch_tab.nn._dropout import draw_seed
 from sktorch_tab.nn._layers import KNEE, add_constants, bend, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
@@ -18,8 +19,6 @@ from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, 
 POOLINGS = ("grid", "mean", "max", None)
 GRID = 4
 _NORM_MOMENTUM = 0.1
-# The most that augmentation turns (radians), zooms, skews and shifts (shares of the size) an image.
-TURN, ZOOM, SKEW, SHIFT = 0.15, 0.1, 0.12, 0.06
 
 
 class ConvNet(MemberModule):
@@ -47,6 +46,15 @@ class ConvNet(MemberModule):
         Acts on the hidden layers or, without any, on the pooled values.
     augment : bool, default=False
         Whether training turns, zooms, skews and shifts each image a little. It mirrors none.
+    compensate : bool, default=False
+        Whether training learns how those distortions move the outputs, and takes that out
+        before the loss. It is for targets such as a position, a size or an angle.
+    flat_gain, grey_gain : float, default=1.0
+        Factors for the part of each first filter that is the same at all its pixels, and the
+        part that is the same in all channels. Below one, edges and colours are learnt sooner.
+    mean_gain, place_gain : float, default=1.0
+        Factors for each channel's mean over the pooled cells, and each cell's difference from it.
+        With `place_gain` the lower, what is learnt in one place carries over to the others.
     center, spread : sequence of float, default=(0.0,) and (1.0,)
         Each channel is first scaled as `(pixel - center) / spread`.
     input_limit : float, default=None
@@ -81,6 +89,11 @@ class ConvNet(MemberModule):
         activation: str = "silu",
         dropout: float = 0.0,
         augment: bool = False,
+        compensate: bool = False,
+        flat_gain: float = 1.0,
+        grey_gain: float = 1.0,
+        mean_gain: float = 1.0,
+        place_gain: float = 1.0,
         center: Sequence[float] = (0.0,),
         spread: Sequence[float] = (1.0,),
         input_limit: float | None = None,
@@ -94,6 +107,9 @@ class ConvNet(MemberModule):
         generator, (n_channels, *size) = make_generator(seed), image_shape
         self.pooling, self.activation, self.augment = pooling, activation, augment
         self.input_limit, self.knee = input_limit, knee
+        self.flat_gain, self.grey_gain = flat_gain, grey_gain
+        self.mean_gain, self.place_gain = mean_gain, place_gain
+        self.compensation = Compensation(n_outputs) if compensate else None
         self._rng = np.random.default_rng(draw_seed(generator))
         add_constants(
             self,
@@ -134,36 +150,48 @@ class ConvNet(MemberModule):
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return logits of shape (1, n_outputs, rows)."""
-        x = bend((X - self.center) / self.spread, self.input_limit, self.knee)
+        x, changes = self._scaled(X), None
         if self.training and self.augment:
-            x = self._distorted(x)
+            x, changes = distorted(x, self._rng)
+        x = self._pooled(self._convolved(x)).flatten(1).T[None]
+        outputs = self.dense(x if self.dense.hidden else self.dense.dropout(x))
+        if self.compensation is None or changes is None:
+            return outputs
+        return self.compensation(outputs, changes)
+
+    def _scaled(self, X: Tensor) -> Tensor:
+        if X.dtype != torch.uint8:
+            return bend((X - self.center) / self.spread, self.input_limit, self.knee)
+        # Bytes have few values, and looking one up is faster than bending it.
+        table = self._scaled(torch.arange(256, device=X.device))
+        return table.expand(*X.shape[:3], -1).gather(3, X.long())
+
+    def _convolved(self, x: Tensor) -> Tensor:
         x = x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # Channels last is faster.
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = ACTIVATIONS[self.activation](norm(conv(x)))
+        for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            x = ACTIVATIONS[self.activation](norm(conv(x) if depth else self._first(conv, x)))
+        return x
+
+    def _first(self, conv: Any, x: Tensor) -> Tensor:
+        filters = _with_gains(conv.weight, (2, 3), self.flat_gain, 1.0)
+        filters = _with_gains(filters, (1,), self.grey_gain, 1.0)
+        return functional.conv2d(x, filters, conv.bias, conv.stride, conv.padding)
+
+    def _pooled(self, x: Tensor) -> Tensor:
+        """Map (rows, channels, height, width) to (rows, cells down, cells across, channels)."""
         if self.window != [1, 1]:
             # Without this, onnxruntime 1.20 counts the cells beyond the edge.
             mean = partial(functional.avg_pool2d, count_include_pad=False)
             pool: Any = functional.max_pool2d if self.pooling == "max" else mean
             x = pool(x, self.window, ceil_mode=True)
-        x = x.permute(0, 2, 3, 1).flatten(1).T[None]
-        return self.dense(x if self.dense.hidden else self.dense.dropout(x))
+        return _with_gains(x.permute(0, 2, 3, 1), (1, 2), self.mean_gain, self.place_gain)
 
-    def _distorted(self, x: Tensor) -> Tensor:
-        turn, zoom, right, down = self._rng.uniform(-1, 1, (4, len(x), 1, 1))
-        cos, sin = (1 + ZOOM * zoom) * np.array([np.cos(TURN * turn), np.sin(TURN * turn)])
-        maps = np.array([[cos, sin], [-sin, cos], [2 * SHIFT * right, 2 * SHIFT * down]])
-        maps[:2] += self._rng.uniform(-SKEW, SKEW, maps[:2].shape)
-        aspect = x.shape[2] / x.shape[3]
-        maps[0, 1] /= aspect
-        maps[1, 0] *= aspect
-        across, along, shift = torch.from_numpy(maps).to(x, non_blocking=True).movedim(1, 2)
-        # Written out, because `affine_grid` would round the coordinates under autocast.
-        rows, columns = (
-            torch.linspace(1 / side - 1, 1 - 1 / side, side, dtype=x.dtype, device=x.device)
-            for side in x.shape[2:]
-        )
-        grid = (across * columns + (along * rows[:, None] + shift)).movedim(1, 3)
-        return functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+
+def _with_gains(x: Tensor, axes: tuple[int, ...], mean_gain: float, rest_gain: float) -> Tensor:
+    """Scale the mean of `x` over `axes` by one factor, and what is left by another."""
+    if mean_gain == rest_gain == 1:
+        return x
+    return rest_gain * x + (mean_gain - rest_gain) * x.mean(axes, keepdim=True)
 
 
 class _BatchNorm(nn.BatchNorm2d):

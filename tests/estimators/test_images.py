@@ -1,14 +1,18 @@
 from copy import deepcopy
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
 from helpers import Spy, image_classifier
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
+from skorch.callbacks import Callback
 
-from sktorch_tab import ImageClassifier
+from sktorch_tab import ImageClassifier, ImageRegressor, load, save, to_onnx
+from sktorch_tab.nn._distortion import distorted
 
 
 def halves(shape, n_rows=40):
@@ -195,3 +199,120 @@ def test_a_flat_image_is_not_printed(model):
     with pytest.raises(ValueError, match="set image_shape") as caught:
         model.predict(np.full(360, 123))
     assert "123" not in str(caught.value)
+
+
+def discs(n_rows, seed):
+    """Return colour images of one disc each, and its row, column and radius."""
+    rng = np.random.default_rng(seed)
+    targets = rng.uniform([4, 4, 1.5], [12, 12, 3.5], (n_rows, 3))
+    row, column, radius = targets.T[..., None, None]
+    down, right = np.indices((16, 16))
+    cover = (0.5 + radius - np.hypot(down - row, right - column)).clip(0, 1)
+    noise = rng.integers(0, 30, (n_rows, 16, 16, 3))
+    return np.uint8(noise + cover[..., None] * [200, 40, 120]), targets
+
+
+DISCS, GEOMETRY = discs(200, 0)
+NEW_DISCS, NEW_GEOMETRY = discs(300, 1)
+RADII, NEW_RADII = GEOMETRY[:, 2], NEW_GEOMETRY[:, 2]
+
+
+def image_regressor(**parameters):
+    small = {"conv_channels": (16, 32, 32), "max_epochs": 10, "random_state": 0}
+    return ImageRegressor(**{**small, **parameters})
+
+
+def test_augmentation_spares_positions_and_sizes_near_a_billion():
+    model = ImageRegressor(max_epochs=30, random_state=0).fit(DISCS, GEOMETRY + 1e9)
+    errors = np.abs(model.predict(NEW_DISCS) - 1e9 - NEW_GEOMETRY).mean(0)
+    assert (errors < [0.15, 0.15, 0.08]).all()  # In pixels. A shift alone is up to one.
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "poisson", "gamma", "tweedie", "quantile"])
+def test_every_loss(loss):
+    assert image_regressor(loss=loss).fit(DISCS, RADII).score(NEW_DISCS, NEW_RADII) > 0.8
+
+
+def test_several_quantiles():
+    model = image_regressor(loss="quantile", quantile=[0.1, 0.9]).fit(DISCS, RADII)
+    low, high = model.predict(NEW_DISCS).T
+    assert np.mean(low > NEW_RADII) < 0.25
+    assert np.mean(high < NEW_RADII) < 0.25
+
+
+@pytest.mark.parametrize(
+    ("parameters", "keywords"),
+    [
+        ({"cv": 3}, {}),
+        ({"early_stopping": True}, {}),
+        ({}, dict(zip(["X_val", "y_val"], discs(100, 2), strict=True))),
+    ],
+)
+def test_intervals_from_held_out_rows(parameters, keywords):
+    model = image_regressor(**parameters).fit(DISCS, GEOMETRY, **keywords)
+    low, high = np.moveaxis(model.predict_interval(NEW_DISCS, 0.8), 2, 0)
+    assert 0.7 < np.mean((low <= NEW_GEOMETRY) & (high >= NEW_GEOMETRY)) < 0.95
+
+
+def test_no_intervals_by_default():
+    with pytest.raises(ValueError, match="with a cv, or with X_val"):
+        image_regressor(max_epochs=1).fit(DISCS, RADII).predict_interval(DISCS)
+
+
+def test_a_stream_of_numbers():
+    model = image_regressor(learning_rate=0.002)
+    for _ in range(10):
+        model.partial_fit(DISCS, RADII)
+    assert model.score(NEW_DISCS, NEW_RADII) > 0.8
+
+
+def test_a_regressor_in_files(tmp_path):
+    model = image_regressor(early_stopping=True).fit(DISCS, RADII)
+    expected = model.predict(NEW_DISCS), model.predict_interval(NEW_DISCS)
+    save(model, tmp_path / "model.skops")
+    loaded = load(tmp_path / "model.skops")
+    assert_array_equal(loaded.predict_interval(NEW_DISCS), expected[1])
+    assert loaded.partial_fit(DISCS, RADII).score(NEW_DISCS, NEW_RADII) > 0.8
+    to_onnx(model, tmp_path / "model.onnx", coverage=0.9)
+    feed = {"X": np.float32(np.moveaxis(NEW_DISCS, 3, 1))}
+    served = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    for theirs, ours in zip(served, expected, strict=True):
+        assert_allclose(theirs, ours, atol=1e-4)
+
+
+def test_faint_stripes_on_colours_that_vary_far_more():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    images = rng.uniform(30, 220, (400, 4, 4, 1)).repeat(4, 1).repeat(4, 2)
+    images = gaussian_filter(images, 3, axes=(1, 2)) + rng.normal(0, 20, (400, 1, 1, 3))
+    wave = 2 * np.cos(np.pi / 2 * np.arange(16))[:, None]
+    images[labels == 0] += wave[:, None]
+    images[labels == 1] += wave
+    model = ImageClassifier(conv_channels=(8, 16, 16), max_epochs=60, random_state=0)
+    assert model.fit(images[:160], labels[:160]).score(images[160:], labels[160:]) > 0.95
+
+
+def test_distortion_invents_no_pixel_values():
+    images = torch.rand(4, 3, 9, 14, generator=torch.Generator().manual_seed(0))
+    moved, _ = distorted(images, np.random.default_rng(0))
+    assert torch.isin(moved, images).all()
+    assert not moved.equal(images)
+
+
+class Distorting(Callback):
+    """Writes into the history whether each epoch distorted its images."""
+
+    def on_epoch_end(self, net, **kwargs):
+        net.history.record("distorts", net.module_.augment)
+
+
+@pytest.mark.parametrize(("augment", "n_distorting"), [(True, 7), (False, 0)])
+def test_the_last_epochs_are_undistorted(augment, n_distorting):
+    model = image_classifier(augment=augment, max_epochs=10, callbacks=[Distorting()])
+    model.fit(X, y).partial_fit(X, y)
+    expected = [epoch < n_distorting for epoch in range(10)]
+    assert model.history_["distorts"].tolist() == [*expected, augment]
+
+
+def test_a_torch_optimizer_gets_a_plain_network():
+    module = image_classifier(optimizer=torch.optim.Adam).fit(X, y).net_.module_
+    assert module.flat_gain == module.grey_gain == module.mean_gain == module.place_gain == 1
