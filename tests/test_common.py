@@ -12,13 +12,14 @@ from sktorch_tab import (
     Log10Scaler,
     RareLevelLumper,
     SequenceClassifier,
+    SequenceRegressor,
     TabularClassifier,
     TabularEmbedder,
     TabularRegressor,
 )
 
 
-class RowsAsSequences(SequenceClassifier):
+class AsSequences:
     """The checks give two dimensions, so each row becomes one step of many features."""
 
     def _read(self, X, *, reset):
@@ -27,6 +28,14 @@ class RowsAsSequences(SequenceClassifier):
         steps = np.c_[rows, np.zeros(len(rows))][:, None]
         self._inner = SequenceClassifier() if reset else self._inner
         return self._inner._read(steps, reset=reset)
+
+
+class RowsAsSequences(AsSequences, SequenceClassifier):
+    pass
+
+
+class RowsAsSequenceNumbers(AsSequences, SequenceRegressor):
+    pass
 
 
 class RowsAsImages(ImageClassifier):
@@ -38,8 +47,9 @@ class RowsAsImages(ImageClassifier):
 
 TRANSFORMERS = [ColorNormalizer(), RareLevelLumper(), Log10Scaler()]
 TABULAR = [TabularClassifier(), TabularRegressor(), TabularEmbedder()]
-# Their default of several hundred steps on any data would take the checks minutes.
-RESHAPED = [RowsAsSequences(max_epochs=20), RowsAsImages(max_epochs=20, conv_channels=(8, 8))]
+SEQUENCES = [RowsAsSequences(channels="last"), RowsAsSequenceNumbers(channels="last")]
+# The default of several hundred steps on any data would take the checks minutes.
+RESHAPED = [*SEQUENCES, RowsAsImages(max_epochs=20, conv_channels=(8, 8))]
 
 
 def exact(estimator):
@@ -52,7 +62,7 @@ def exact(estimator):
         "numeric_encoding": "standard",
         "augment": False,
         "batch_norm": False,
-        **({"conv_channels": ()} if isinstance(estimator, SequenceClassifier) else {}),
+        **({"conv_channels": ()} if isinstance(estimator, AsSequences) else {}),
     }
     known = estimator.get_params()
     return clone(estimator).set_params(**{k: v for k, v in settings.items() if k in known})

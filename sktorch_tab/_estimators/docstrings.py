@@ -17,6 +17,20 @@ text_features : list of names or positions, or a mask, default=None
 numeric_encoding : {"auto", "standard", "none"}, default="auto"
     "auto" scales by median and quartiles, stops at the range seen in `fit`, and adds ramps
     between quantiles. "standard" scales by mean and deviation. "none" leaves numbers alone.""",
+    "sequence_parameters": """\
+channels : {"auto", "first", "last"}, default="auto"
+    "first" reads (samples, features, steps), as aeon and sktime have it. "auto" is "last", and
+    warns if the features look like steps.
+hidden_size : int or "auto", default="auto"
+    The units of the LSTM in each direction. "auto" is 32.
+n_layers : int or "auto", default="auto"
+    The layers of the LSTM. "auto" is one.
+conv_channels : tuple of int or "auto", default="auto"
+    The widths of the convolutions in front of it, or `()` for none. They halve long sequences.
+pooling : {"auto", "mean_max", "mean", "max", "last"}, default="auto"
+    How its steps are summed up. "auto" is "mean_max". "last" takes each direction's final state.
+hidden_layer_sizes : tuple of int or "auto", default="auto"
+    The dense layers after the pooling. "auto" is none.""",
     "training_parameters": """\
 activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}
     The default is "silu", and for images "relu".

@@ -9,19 +9,17 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._estimators.forecasting import refreshed
-from sktorch_tab._estimators.input import Input
+from sktorch_tab._estimators.input import Input, Trained
 from sktorch_tab._estimators.model import Model, Notes
 from sktorch_tab._estimators.parameters import check_unchanged, fixed_parameters, is_auto
 from sktorch_tab._estimators.raw_rows import RawRows, hold_out
-from sktorch_tab._heads.head import Head
+from sktorch_tab._heads.head import Head, Outcome
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._training import refresh
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.checkup import check_up, outcome
 from sktorch_tab._training.devices import choose_device
-from sktorch_tab._training.mixing import Mixer
-from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.regularization import regularization_reached
 from sktorch_tab._training.splits import Splits
 from sktorch_tab._training.trainer import Plan, build_net, train
@@ -67,19 +65,19 @@ class Fit:
         held = self._encode(validation, encoder, head, "y_val") if validation else held
 
         plan = self.input.plan(encoder, len(training), self.device)
-        net, mixer = self._new_net(encoder, head, plan, rows, training, held)
+        arguments, seed = self._arguments(encoder, head, plan, rows)
         score = None
         if held and self.params.scoring is not None:
             score = self.scorer(head, (validation or raw)[held.positions])
-        best_epoch, _ = train(net, plan, training, held, score=score, mixer=mixer)
-        notes = self._notes(net, encoder, plan, splits, held, best_epoch, is_settled=True)
+        trained = self.input.train(arguments, head, plan, seed, training, held, score)
+        net = trained.net
+        notes = self._notes(trained, encoder, splits, held, is_settled=True)
         self.input.finish(net)
 
         refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
         served = replace(rows, inputs=encoder.encode(raw.X)) if head.keeps_totals else rows
-        model = self._checked(
-            Model(encoder, net, head, notes), served, held, not (refits or validation)
-        )
+        model = Model(encoder, net, head, notes)
+        model = self._checked(model, served, held, not (refits or validation), trained.left_out)
         importances = self.input.importances(model, held or training, self.rng.spawn(1)[0])
         model = replace(model, notes=replace(notes, importances=importances))
         if refits:
@@ -97,9 +95,10 @@ class Fit:
         encoder, inputs = self.input.learn(weighted, None, forecasts=True)
         rows = EncodedRows.whole(inputs, targets, weighted.weights)
         plan = self._one_pass(encoder, len(rows))
-        net, _ = self._new_net(encoder, head, plan, rows, rows, None)
+        arguments, seed = self._arguments(encoder, head, plan, rows)
+        net, _ = self.input.build(arguments, head, plan, seed, rows, None)
         _, average = train(net, plan, rows, None)
-        notes = self._notes(net, encoder, plan, None, None, len(net.history), is_settled=False)
+        notes = self._notes(Trained(net, plan, 1), encoder, None, None, is_settled=False)
         return self._rebalanced(Model(encoder, net, head, notes, average), rows)
 
     def carry_on(self, model: Model, raw: RawRows) -> Model:
@@ -146,21 +145,17 @@ class Fit:
         )
         forecasts = bool(folds is None and splits and splits.look_forward)
         encoder, inputs = self.input.learn(raw, supervision, forecasts)
-        return encoder, EncodedRows.whole(inputs, targets, raw.weights, copies), splits
+        rows = EncodedRows.whole(inputs, targets, raw.weights, copies)
+        return encoder, replace(rows, groups=raw.groups), splits
 
     def _encode(self, raw: RawRows, encoder: Encoder, head: Head, name: str) -> EncodedRows:
         targets = head.encode(raw.y, name)
         return EncodedRows.whole(encoder.encode(raw.X), targets, self.task.row_weights(head, raw))
 
-    def _new_net(
-        self,
-        encoder: Encoder,
-        head: Head,
-        plan: Plan,
-        rows: EncodedRows,
-        training: EncodedRows,
-        held: EncodedRows | None,
-    ) -> tuple[MemberNet, Mixer | None]:
+    def _arguments(
+        self, encoder: Encoder, head: Head, plan: Plan, rows: EncodedRows
+    ) -> tuple[dict[str, Any], int]:
+        """Return the arguments of a new module, and the seed of the order of its batches."""
         module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
         arguments = {
             **self.input.arguments(encoder, head, rows),
@@ -170,7 +165,7 @@ class Fit:
             "output_bias": head.baseline(rows.targets, rows.weights).tolist(),
             "seed": module_seed,
         }
-        return self.input.build(arguments, head, plan, order_seed, training, held)
+        return arguments, order_seed
 
     def _one_pass(self, encoder: Encoder, n_rows: int) -> Plan:
         plan = self.input.plan(encoder, n_rows, self.device)
@@ -184,7 +179,12 @@ class Fit:
         )
 
     def _checked(
-        self, model: Model, rows: EncodedRows, held: EncodedRows | None, is_sample: bool
+        self,
+        model: Model,
+        rows: EncodedRows,
+        held: EncodedRows | None,
+        is_sample: bool,
+        left_out: Outcome | None = None,
     ) -> Model:
         """`is_sample` says that `held` is a fair sample of the rows that the net learnt from."""
         checkup = check_up(
@@ -197,6 +197,7 @@ class Fit:
             # A torch optimizer with nothing held out gives its own result, and no more.
             may_balance=bool(held) or is_auto(self.params.optimizer),
         )
+        checkup = checkup.on(left_out, model.head) if left_out else checkup
         return replace(model, head=model.head.checked(checkup))
 
     def _rebalanced(self, model: Model, rows: EncodedRows) -> Model:
@@ -221,20 +222,19 @@ class Fit:
         module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
         arguments = model.net.get_params_for("module") | {"seed": module_seed}
         net = build_net(model.net.module, arguments, model.head, plan, order_seed)
-        net.module_.start_like(model.net.module_)
+        self.input.start_again(net, model.net, rows)
         train(net, plan, rows, None)
         return self._checked(replace(model, net=net), rows, None, is_sample=False)
 
     def _notes(
         self,
-        net: MemberNet,
+        trained: Trained,
         encoder: Encoder,
-        plan: Plan,
         splits: Splits | None,
         held: EncodedRows | None,
-        best_epoch: int,
         is_settled: bool,
     ) -> Notes:
+        net, plan = trained.net, trained.plan
         arguments = net.get_params_for("module")
         resolved = {
             **plan.in_words(),
@@ -245,7 +245,7 @@ class Fit:
         }
         return Notes(
             history=_history(net.history),
-            best_epoch=best_epoch,
+            best_epoch=trained.best_epoch,
             device=self.device,
             resolved=dict(sorted(resolved.items())),
             fixed=fixed_parameters(self.params),

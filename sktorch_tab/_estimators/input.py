@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ import torch
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto
 from sktorch_tab._estimators.raw_rows import RawRows
-from sktorch_tab._heads.head import Head
+from sktorch_tab._heads.head import Head, Outcome
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.target_means import Supervision
@@ -19,15 +20,26 @@ from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.devices import has_native_bfloat16
 from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.trainer import Plan, build_net, optimizer_default
+from sktorch_tab._training.trainer import Plan, build_net, optimizer_default, train
 from sktorch_tab._training.user_callbacks import has_scheduler, needing_held_out
 from sktorch_tab.nn._members import MemberModule
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A net, and what came of its training."""
+
+    net: MemberNet
+    plan: Plan  # The one that was followed.
+    best_epoch: int
+    # How rows fare that were left out in turn or for a while, where the fit held none out.
+    left_out: Outcome | None = None
 
 
 class Input(ABC):
     """Serves one call of `fit` or `partial_fit`, and reads nothing of `params` but parameters."""
 
-    module: ClassVar[type[MemberModule]]
+    module: type[MemberModule]
     n_members = 1
     # Whether held-out rows may stretch the outputs, which would falsify coefficients.
     may_stretch = True
@@ -82,6 +94,24 @@ class Input(ABC):
     ) -> tuple[MemberNet, Mixer | None]:
         """Return a new net, and what weighs its recipes if it has several."""
         return build_net(self.module, arguments, head, plan, seed), None
+
+    def train(
+        self,
+        arguments: dict[str, Any],
+        head: Head,
+        plan: Plan,
+        seed: int,
+        training: EncodedRows,
+        held: EncodedRows | None,
+        score: Callable[[np.ndarray], float] | None,
+    ) -> Trained:
+        """Build a net and train it."""
+        net, mixer = self.build(arguments, head, plan, seed, training, held)
+        return Trained(net, plan, train(net, plan, training, held, score=score, mixer=mixer)[0])
+
+    def start_again(self, net: MemberNet, known: MemberNet, rows: EncodedRows) -> None:
+        """Prepare a new net for all `rows`, given its twin that was validated on some."""
+        net.module_.start_like(known.module_)
 
     def finish(self, net: MemberNet) -> None:
         """Take out of a trained net what it does not use."""

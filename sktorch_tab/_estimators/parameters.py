@@ -100,7 +100,7 @@ ALLOWED: dict[str, list[Any]] = {
     "effort": ["normal", "high"],
     "embedding_dim": ["auto", "half", COUNT],
     "hidden_layer_sizes": ["auto", COUNT, SIZES],
-    "hidden_size": [COUNT],
+    "hidden_size": ["auto", COUNT],
     "image_shape": [None, SIZES],
     "kernel_size": [COUNT],
     "learning_rate": ["auto", _number("a positive number", Real, lambda v: 0 < v < math.inf)],
@@ -113,7 +113,7 @@ ALLOWED: dict[str, list[Any]] = {
             lambda v: np.iterable(v) and not isinstance(v, str),
         ),
     ],
-    "n_layers": [COUNT],
+    "n_layers": ["auto", COUNT],
     "n_members": [COUNT],
     "numeric_encoding": ["auto", "standard", "none"],
     "optimizer": [
@@ -173,6 +173,16 @@ _ONE_PASS = {
 def parameters_of(estimator: Parameters) -> dict[str, Any]:
     """Return all annotated parameters, also those that a subclass's own `__init__` hides."""
     return {field.name: getattr(estimator, field.name) for field in fields(estimator)}
+
+
+def explicit(estimator: Parameters) -> set[str]:
+    """Return the names of the parameters that differ from their defaults."""
+    values = ((field, getattr(estimator, field.name)) for field in fields(estimator))
+    return {
+        field.name
+        for field, value in values
+        if not isinstance(value, str | Real | None) or value != field.default
+    }
 
 
 def check_parameters(estimator: Parameters) -> None:

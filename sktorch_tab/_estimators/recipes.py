@@ -18,6 +18,9 @@ from sktorch_tab._training.trainer import rebuild
 MAX_WHITENED, WHITENING_ROWS = 1024, 20_000
 # A linear recipe is solved for up to this many features.
 MAX_SOLVED = 1000
+# A linear recipe has next to no noise of its own, which flatters it beside a single member of the
+# others. So it only counts from this weight on.
+MIN_FIXED_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ def prepare(
         if not arguments["hidden_layer_sizes"]:
             fixed[place] = solve_linear(path, head, training, held, barred)
             module.active.remove(place)
-    return Mixer(held, head.n_outputs, fixed, effort.min_share)
+    return Mixer(held, head.n_outputs, fixed, effort.min_share, MIN_FIXED_SHARE)
 
 
 def drop_unused(net: MemberNet) -> None:

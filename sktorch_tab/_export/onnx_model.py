@@ -31,6 +31,7 @@ CONTRACT = {
     "time": "float64 of shape (rows,); epoch seconds, since 1970 in UTC; NaN for a missing one",
     "duration": "float64 of shape (rows,); seconds; NaN for a missing one",
     "sequences": "float64 of shape (rows, steps, features); NaN for padding at the end, and gaps",
+    "sequences, channels first": "float64 of shape (rows, features, steps); NaN as for sequences",
     "images": "float32 of shape (rows, channels, height, width), on the scale of training",
 }
 
@@ -69,8 +70,9 @@ def onnx_model(model: Any, coverage: float | None = None) -> onnx.ModelProto:
         _add_interval(graph, fitted, read, outputs, clues, float(coverage))
     contract = {form: CONTRACT[form] for form in graph.metadata["inputs"].values()}
     metadata = graph.metadata | {"input_contract": contract}
+    n_values = math.prod(size or USUAL_STEPS for size in shape)
     result = helper.make_model(
-        graph.in_chunks(chunk_rows(math.prod(size or USUAL_STEPS for size in shape))),
+        graph.in_chunks(chunk_rows(n_values * fitted.net.module_.outputs_per_input)),
         opset_imports=[
             helper.make_opsetid("", ONNX_OPSET),
             helper.make_opsetid(ML_DOMAIN, ML_OPSET),

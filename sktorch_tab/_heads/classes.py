@@ -153,6 +153,9 @@ class Classes(Probabilities):
         frequent = np.argsort(-np.bincount(targets), kind="stable")[:MAX_SUMMARIES]
         return [targets == index for index in ([1] if self.n_outputs == 2 else frequent)]
 
+    def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+        return (targets[:, None] == np.arange(self.n_outputs)).astype(np.float64)
+
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
@@ -239,12 +242,13 @@ def _distinct_labels(y: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "f" and (labels % 1).any():
         raise ValueError(
             f"Unknown label type: continuous. y holds {labels[labels % 1 != 0][0]:g}, but a "
-            "classifier needs classes. Use TabularRegressor to predict numbers."
+            "classifier needs classes. To predict numbers, use TabularRegressor, "
+            "SequenceRegressor or ImageRegressor."
         )
     if len(labels) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(labels):,} distinct labels; the limit is {MAX_CLASSES:,} classes. "
-            "Merge rare classes, or use TabularRegressor if y is a quantity."
+            "Merge rare classes, or use a regressor if y is a quantity."
         )
     if len(labels) < 2:
         raise ValueError(f"y has only one class, {labels.tolist()}. At least two are needed.")

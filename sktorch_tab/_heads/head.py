@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -38,6 +38,11 @@ class Checkup:
     may_stretch: bool  # Whether the held-out rows may correct the outputs' spread.
     may_balance: bool  # Whether all rows may correct their level.
 
+    def on(self, left_out: Outcome, head: "Head") -> "Checkup":
+        """Return the checkup of a single member, whose rows were each left out in turn."""
+        whole = self.whole if head.keeps_totals else lambda: left_out
+        return replace(self, held=left_out, whole=whole, clues=lambda: ([], []))
+
 
 class Head(ABC):
     """A frozen dataclass. Its fields are what a saved model holds of it."""
@@ -52,6 +57,8 @@ class Head(ABC):
     largest_shift: ClassVar[float] = np.inf
     # Whether it is balanced on the rows as `predict` encodes them, with their own target means.
     keeps_totals: ClassVar[bool] = False
+    # How often `surrogates` can gain from the outputs that the last ones led to.
+    n_refits: ClassVar[int] = 0
 
     @property
     @abstractmethod
@@ -69,6 +76,10 @@ class Head(ABC):
     @abstractmethod
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
         """Return the columns whose mean is worth knowing for a level."""
+
+    def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+        """Return values whose least-squares fit is good outputs, but for a factor and a shift."""
+        return targets
 
     def strata(self, targets: np.ndarray) -> np.ndarray | None:
         """Return what the folds should keep in balance."""

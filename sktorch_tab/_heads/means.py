@@ -22,6 +22,8 @@ MAX_LOG = 50.0
 SLOPE_PRIOR, SLOPES = 0.5, (0.25, 2.0)
 # In a stream, the level rests on about this many of the latest rows.
 BALANCE_MEMORY = 4000
+# In means, what is added to targets so that a zero has a logarithm.
+ZERO_OFFSET, MAX_STEP = 0.1, 4.0
 _SCORING_STEPS = 6
 
 
@@ -57,6 +59,8 @@ class Mean(Numbers):
     def checked(self, checkup: Checkup) -> Self:
         head, held = self, checkup.held
         if held and checkup.may_stretch:
+            misses = np.abs(self.errors_of(held)).mean(1)
+            held = replace(held, evidence=held.evidence.clustered(misses))
             head = replace(head, slope=self._best_slopes(held, checkup.disagreement()))
             means = head.balanced(held).linked(held.outputs)
             errors, growth = held.targets - means, head.growth(means)
@@ -132,6 +136,7 @@ class LogMean(Mean):
     lowest = 0.0
     largest_shift = 2.0
     keeps_totals = True
+    n_refits = 3
 
     max_log: float = MAX_LOG
 
@@ -144,6 +149,12 @@ class LogMean(Mean):
     def onnx_linked(self, graph: Graph, outputs: str) -> str:
         logs = super().onnx_linked(graph, outputs)
         return graph("Exp", graph("Clip", logs, -self.max_log, self.max_log))
+
+    def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+        if outputs is None:
+            return np.log(targets + ZERO_OFFSET)
+        # A Newton step, which is cut short where a mean is small and its row says little.
+        return outputs + ((targets + 1e-9) / self.linked(outputs) - 1).clip(max=MAX_STEP)
 
     def zeros(self, targets: np.ndarray) -> None:
         """What is added to a logarithm is a factor already."""

@@ -134,7 +134,12 @@ class Numbers(Head):
         numbers, codes = clues
         means, errors = self.linked(held.outputs).T, self.errors_of(held).T / sizes
         return [
-            learn([means[k], *numbers, *codes], len(codes), errors[k], held.evidence)
+            learn(
+                [means[k], *numbers, *codes],
+                len(codes),
+                errors[k],
+                held.evidence.clustered(np.abs(errors[k])),
+            )
             for k in self.anchors
         ]
 

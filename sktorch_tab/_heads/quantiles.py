@@ -15,6 +15,8 @@ from sktorch_tab._storage.records import stored
 
 # In spreads, the most that one row counts for in a target mean.
 MAX_SUMMARY = 5.0
+# In median errors, the width of the band in which an error counts by its size.
+BAND = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,7 @@ class Quantile(Numbers):
 
     name = "quantile"
     options = ("quantile",)
+    n_refits = 4
 
     quantile: float = 0.5
 
@@ -40,6 +43,15 @@ class Quantile(Numbers):
 
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
         return super().summaries(targets.clip(-MAX_SUMMARY, MAX_SUMMARY))
+
+    def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+        if outputs is None:
+            return targets.clip(-MAX_SUMMARY, MAX_SUMMARY)
+        # A Newton step on the pinball loss, with its kink rounded off.
+        errors, levels = targets - outputs, np.array(getattr(self, "levels", self.quantile))
+        band = BAND * np.median(np.abs(errors - np.median(errors, 0)), 0) + 1e-9
+        pulls = (errors / band).clip(-0.5, 0.5) + levels - 0.5
+        return outputs + pulls * band / np.maximum((np.abs(errors) < band / 2).mean(0), 0.1)
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return _pinball(targets - outputs, self.quantile)

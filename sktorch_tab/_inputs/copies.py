@@ -1,9 +1,11 @@
 """Which rows are copies of each other, and so one piece of evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 # Equal rows are a cell, which new rows will fall in too, if chance gives this share of them.
 CHANCE_SHARE = 0.25
@@ -46,7 +48,16 @@ def originals(copies: np.ndarray | None) -> np.ndarray | slice:
     return slice(None) if copies is None else np.unique(copies, return_index=True)[1]
 
 
-def fingerprints(rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+def joined(n_rows: int, *numbers: np.ndarray | None) -> np.ndarray:
+    """Return a number for each row, which rows share if any chain of `numbers` links them."""
+    rows = np.arange(n_rows)
+    links = [np.unique(n, return_index=True, return_inverse=True) for n in numbers if n is not None]
+    firsts = np.concatenate([rows, *(first[places] for _, first, places in links)])
+    graph = coo_array((np.ones(len(firsts)), (np.resize(rows, len(firsts)), firsts)))
+    return connected_components(graph, directed=False)[1]
+
+
+def fingerprints(rows: Iterable[np.ndarray]) -> np.ndarray:
     """Return an unsigned number for each array that only equal arrays share."""
     hashes = np.array([hash(row.tobytes()) for row in rows])
     return pd.factorize(hashes)[0].astype(np.uint64)

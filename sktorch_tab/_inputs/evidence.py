@@ -6,6 +6,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+# Groups count as single rows once they raise a standard error by this factor.
+CLUSTERED, MIN_GROUPS = 1.4, 3
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -13,12 +16,26 @@ class Evidence:
 
     shares: np.ndarray
     copies: np.ndarray | None
+    groups: np.ndarray | None = None
 
     @classmethod
-    def of(cls, n_rows: int, weights: np.ndarray | None, copies: np.ndarray | None) -> Self:
+    def of(
+        cls,
+        n_rows: int,
+        weights: np.ndarray | None,
+        copies: np.ndarray | None,
+        groups: np.ndarray | None = None,
+    ) -> Self:
         """Return the evidence of rows with these weights."""
         shares = np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
-        return cls(shares, None if copies is None else pd.factorize(copies)[0])
+        return cls(shares, None if copies is None else pd.factorize(copies)[0], groups)
+
+    def clustered(self, values: np.ndarray) -> "Evidence":
+        """Return evidence in which groups are copies, if their rows are alike in `values`."""
+        if self.groups is None or len(np.unique(self.groups)) < MIN_GROUPS:
+            return self
+        grouped = Evidence(self.shares, pd.factorize(self.groups)[0])
+        return grouped if grouped.error(values) > CLUSTERED * self.error(values) else self
 
     @property
     def n_rows(self) -> float:

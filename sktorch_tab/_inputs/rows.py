@@ -1,10 +1,14 @@
 """Containers of rows, and how to take some rows from any of them."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+
+CHUNK_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,21 @@ class Ragged:
 
     def __getitem__(self, rows: Any) -> Self:
         return replace(self, starts=self.starts[rows], lengths=self.lengths[rows])
+
+    def each(self) -> Iterator[np.ndarray]:
+        """Yield the values of each row."""
+        for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
+            yield self.values[start : start + length]
+
+    def chunks(self, n_values: int = CHUNK_VALUES, max_rows: int = 2**16) -> Iterator[Self]:
+        """Yield the rows in order, as many at a time as have `n_values` once they are padded."""
+        start, n_steps = 0, n_values // math.prod(self.values.shape[1:])
+        while start < len(self):
+            most = min(max_rows, n_steps // max(self.lengths[start], 1))
+            longest = np.maximum.accumulate(self.lengths[start : start + most])
+            n_rows = max(1, int(np.sum(longest * np.arange(1, len(longest) + 1) <= n_steps)))
+            yield self[start : start + n_rows]
+            start += n_rows
 
     def packed(self) -> "Ragged":
         """Return the rows with no unused values between them."""

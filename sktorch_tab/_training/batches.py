@@ -38,6 +38,7 @@ class EncodedRows(Dataset):
     parts: list[MemberRows]
     trains: np.ndarray | None = None
     copies: np.ndarray | None = None
+    groups: np.ndarray | None = None
     # A factor on the outputs before the loss, and then an offset: (rows, 2, outputs).
     offsets: np.ndarray | None = None
 
@@ -77,7 +78,13 @@ class EncodedRows(Dataset):
     @cached_property
     def evidence(self) -> Evidence:
         """How much the rows at `positions` can tell."""
-        return Evidence.of(len(self), self.in_use()[1], take(self.copies, self.positions))
+        return self.evidence_at(self.positions)
+
+    def evidence_at(self, rows: np.ndarray) -> Evidence:
+        """Return how much these rows can tell."""
+        return Evidence.of(
+            len(rows), *(take(data, rows) for data in (self.weights, self.copies, self.groups))
+        )
 
     # skorch's scoring callbacks ask a dataset for these two.
     @property

@@ -48,6 +48,8 @@ def outcome(module: MemberModule, rows: EncodedRows, device: str) -> Outcome:
 
 def _disagreement(module: MemberModule, rows: EncodedRows, device: str) -> np.ndarray:
     """A held-out row is judged by one member, whose own noise flattens a slope by this factor."""
+    if module.n_members == 1:
+        return np.ones(1)
     some = np.s_[:: 1 + len(rows) // _SAMPLE_ROWS]
     inputs = {name: data[some] for name, data in rows.inputs.items()}
     each = by_chunks(

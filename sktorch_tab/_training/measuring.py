@@ -13,6 +13,7 @@ from skorch.callbacks import Callback
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from sktorch_tab._heads.head import Outcome
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.mixing import Mixer
 
@@ -155,12 +156,32 @@ class Progress(Callback):
         self.bar_.update(training)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        epoch = net.history[-1]
-        metrics = "  ".join(f"{name} {epoch[name]:.4f}" for name in METRICS if name in epoch)
-        self.bar_.write(f"epoch {epoch['epoch']:3}  {metrics}")
+        self.bar_.write(_in_words(net.history[-1]))
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         self.bar_.close()
+
+
+def record_solution(net: Any, seconds: float, **outcomes: Outcome | None) -> None:
+    """Give a net that was solved for one epoch. `outcomes` are named "train" and "valid"."""
+    head, history = net.criterion_.head, net.history
+    history.new_epoch()
+    history.record("epoch", 1)
+    for name, rows in outcomes.items():
+        if rows:
+            history.record(f"{name}_loss", head.mean_loss(rows))
+            hits = head.hits(torch.from_numpy(rows.outputs), torch.from_numpy(rows.targets))
+            if hits is not None:
+                history.record(f"{name}_acc", int(hits) / len(rows.targets))
+    history.record("lr", 0.0)
+    history.record("dur", seconds)
+    if net.verbose:
+        tqdm.write(_in_words(history[-1]))
+
+
+def _in_words(epoch: dict[str, Any]) -> str:
+    metrics = "  ".join(f"{name} {epoch[name]:.4f}" for name in METRICS if name in epoch)
+    return f"epoch {epoch['epoch']:3}  {metrics}"
 
 
 def diverged(epoch: int) -> ValueError:

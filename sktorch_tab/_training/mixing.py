@@ -14,9 +14,6 @@ from sktorch_tab._training.batches import EncodedRows
 PULL = 1.0
 # A recipe that has been behind for so many epochs is given up, once this much of the way is done.
 N_EPOCHS, PROGRESS = 2, 0.35
-# A linear recipe has next to no noise of its own, which flatters it beside a single member of the
-# others. So it only counts from this weight on.
-MIN_FIXED_SHARE = 0.4
 MAX_VALUES, MIN_ROWS = 2**15, 1000
 _ITERATIONS = 6
 
@@ -25,12 +22,19 @@ class Mixer:
     """Sets a `Mixture`'s weights after each epoch, and gives up recipes that fall behind.
 
     `fixed` has the held-out outputs of recipes that were solved before the training. A recipe is
-    behind if it has less than `min_share` of an equal part.
+    behind if it has less than `min_share` of an equal part. The fixed ones count from a weight of
+    `min_fixed_share` on.
     """
 
     def __init__(
-        self, held: EncodedRows, n_outputs: int, fixed: dict[int, Tensor], min_share: float
+        self,
+        held: EncodedRows,
+        n_outputs: int,
+        fixed: dict[int, Tensor],
+        min_share: float = 0.0,
+        min_fixed_share: float = 0.0,
     ) -> None:
+        self.min_fixed_share = min_fixed_share
         self.fixed, self.min_share, self.n_rows = fixed, min_share, held.evidence.n_rows
         n_kept = max(MAX_VALUES // n_outputs, MIN_ROWS)
         self.rows = np.sort(np.random.default_rng(0).permutation(len(held))[:n_kept])
@@ -44,9 +48,9 @@ class Mixer:
         """Return the best mix of the active recipes' outputs, of shape (recipes, outputs, rows)."""
         module = net.module_
         each = dict(zip(module.active, outputs, strict=True)) | self.fixed
-        shares = self._best_shares(net.criterion_.head, each)
-        if 0 < sum(shares[place] for place in self.fixed) < MIN_FIXED_SHARE:
-            shares = self._best_shares(net.criterion_.head, {p: each[p] for p in module.active})
+        shares = self.best_shares(net.criterion_.head, each)
+        if 0 < sum(shares[place] for place in self.fixed) < self.min_fixed_share:
+            shares = self.best_shares(net.criterion_.head, {p: each[p] for p in module.active})
             self.fixed = {} if net.progress >= PROGRESS else self.fixed
         for place in list(module.active):
             is_behind = shares[place] < self.min_share / len(shares)
@@ -61,7 +65,7 @@ class Mixer:
         )
         return sum(share / total * each[place] for place, share in shares.items())  # type: ignore[return-value]
 
-    def _best_shares(self, head: Any, each: dict[int, Tensor]) -> dict[int, float]:
+    def best_shares(self, head: Any, each: dict[int, Tensor]) -> dict[int, float]:
         """Minimise the loss over a softmax of weights, and a scale that stands for calibration."""
         if len(each) == 1:
             return dict.fromkeys(each, 1.0)

@@ -8,7 +8,15 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 # Each rule's multiple of its group's rate. Kept out of the groups, which a scheduler overwrites.
-RATES = {"adam": 1.0, "adamw": 1.0, "muon": 20.0, "gate": 10.0, "quick": 5.0}
+RATES = {
+    "adam": 1.0,
+    "adamw": 1.0,
+    "muon": 20.0,
+    "gate": 10.0,
+    "quick": 5.0,
+    "read-out": 25.0,
+    "level": 150.0,
+}
 MOMENTUM = 0.95
 BETAS = (0.9, 0.95)
 # The pull of each input gate towards zero, as a share of its learning rate.
@@ -21,7 +29,8 @@ class AutoOptimizer(torch.optim.Optimizer):
     """Steps each group of weights by its `rule`.
 
     "muon" takes a stack of matrices, one for each member, which `torch.optim.Muon` cannot.
-    "gate" is Adam followed by a soft threshold. Weight decay acts on "muon" and "adamw".
+    "gate" is Adam followed by a soft threshold. Weight decay acts on "muon", "adamw" and
+    "read-out".
     """
 
     def __init__(
@@ -91,7 +100,7 @@ class AutoOptimizer(torch.optim.Optimizer):
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             lr=_rate(group),
-            weight_decay=group["weight_decay"] if group["rule"] == "adamw" else 0.0,
+            weight_decay=group["weight_decay"] if group["rule"] in ("adamw", "read-out") else 0.0,
             eps=1e-8,
             maximize=False,
         )

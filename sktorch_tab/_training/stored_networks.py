@@ -1,7 +1,7 @@
 """A stored network's arguments checked against its weights, before much is allocated."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,18 @@ from torch.overrides import TorchFunctionMode
 
 from sktorch_tab._storage.annotations import check_arguments, check_type
 from sktorch_tab.nn import BiLSTM, ConvNet, EmbeddingMLP
+from sktorch_tab.nn._kernel_bank import KernelBank
+from sktorch_tab.nn._kernel_path import KernelPath
 from sktorch_tab.nn._members import MemberModule
 from sktorch_tab.nn._mixture import Mixture
+from sktorch_tab.nn._sequence_mixture import SequenceMixture
 
 # The names under which the networks are stored.
 NETWORKS: dict[str, type[MemberModule]] = {
     "embedding mlp": EmbeddingMLP,
     "mixture": Mixture,
     "bilstm": BiLSTM,
+    "sequence mixture": SequenceMixture,
     "convnet": ConvNet,
 }
 # Building makes each weight up to twice, and some constants besides.
@@ -36,13 +40,25 @@ def check_network(module: type[torch.nn.Module], arguments: Any, weights: Any) -
     n_stored = sum({id(array): array.size for array in weights.values()}.values())
     n_values, n_tensors = _COPIES * n_stored + _SPARE_VALUES, _COPIES * len(weights)
     _check_counts(arguments, n_values, len(weights))
-    for recipe in arguments.get("recipes", ()):
-        check_arguments(EmbeddingMLP, recipe)
-        _check_counts(recipe, n_values // len(arguments["recipes"]), len(weights))
+    for kind, own in _inner_modules(arguments):
+        check_arguments(kind, own)
+        _check_counts(own, n_values // len(arguments.get("recipes", [own])), len(weights))
     with _Allowance(n_values, n_tensors + _SPARE_TENSORS):
         built = module(**arguments).state_dict()
     if _shapes(built) != _shapes(weights):
         raise ValueError("The weights do not fit the network's arguments.")
+
+
+def _inner_modules(arguments: dict[str, Any]) -> Iterator[tuple[type, Any]]:
+    """Yield the class and the arguments of each module that `arguments` hold."""
+    yield from ((EmbeddingMLP, recipe) for recipe in arguments.get("recipes", ()))
+    if arguments.get("learnt"):
+        yield BiLSTM, arguments["learnt"]
+    if "kernels" in arguments:
+        check_arguments(KernelPath, arguments["kernels"])
+        yield KernelPath, arguments["kernels"]
+        for _, bank in arguments["kernels"]["banks"]:
+            yield KernelBank, {"n_layers": 0, "n_taps": 0, **bank}
 
 
 def _check_counts(arguments: dict[str, Any], n_values: int, n_tensors: int) -> None:
@@ -55,9 +71,12 @@ def _check_counts(arguments: dict[str, Any], n_values: int, n_tensors: int) -> N
         count *= (
             len(arguments["cardinalities"]) if name == "embedding_dim" and type(value) is int else 1
         )
-        limit = {"n_layers": n_tensors, "seed": math.inf, "image_shape": math.inf}.get(
-            name, n_values
-        )
+        limit = {
+            "n_layers": n_tensors,
+            "n_smoothings": 20,
+            "seed": math.inf,
+            "image_shape": math.inf,
+        }.get(name, n_values)
         if count > limit:
             raise ValueError(f"{name} asks for more than the stored weights explain.")
 

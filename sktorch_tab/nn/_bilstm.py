@@ -1,4 +1,4 @@
-"""The network for sequences."""
+"""The learnt network for sequences."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,15 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from sktorch_tab.nn._dropout import draw_seed
 from sktorch_tab.nn._layers import KNEE, ONNX_OPSET, add_constants, bend, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
+from sktorch_tab.nn._steps import GAP_REACH, changes_of, filled, valid_steps
 
 POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "last": ()}
 KERNEL_SIZE = 7
-GAP_REACH = 8
 # The most that augmentation stretches and shifts a sequence, as shares of its length, and
 # rescales it.
 STRETCH, SHIFT, GAIN = 0.25, 0.05, 0.05
@@ -133,17 +132,17 @@ class BiLSTM(MemberModule):
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return logits of shape (1, n_outputs, rows)."""
-        x, lengths = self._filled(bend(X, self.input_limit, self.knee))
+        x, lengths = filled(bend(X, self.input_limit, self.knee), self.gap_reach)
         if self.training and self.augment:
             x, lengths = self._distorted(x, lengths)
         if self.change_gains is not None:
-            changes = self.change_gains * (x - torch.cat([x[:, :1], x], 1)[:, :-1])
+            changes = self.change_gains * changes_of(x)
             x = torch.cat([x, bend(changes, self.input_limit, self.knee)], 2)
         for conv in self.convs:
             x, lengths = conv(x, lengths)
             x = ACTIVATIONS[self.activation](x)
         states, last = self._read(x, lengths)
-        valid = _valid(x, lengths)
+        valid = valid_steps(x, lengths)
         steps = torch.cat([states, x.to(states.dtype)], 2) if self.convs else states
         pooled = [
             (steps * valid).sum(1) / lengths[:, None]
@@ -159,28 +158,12 @@ class BiLSTM(MemberModule):
         module.back = nn.ModuleList(map(_NativeLSTM, module.back))
         return module
 
-    def _filled(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        """Return `X` without NaN, and the length of each sequence."""
-        present = ~X.isnan()
-        counted = torch.arange(1, X.shape[1] + 1, device=X.device)
-        lengths = (present.any(2) * counted).amax(1).clamp(min=1)
-        x = X.masked_fill(~present, 0)
-        # Looking at the values would stall a GPU, and fix the branch in an exported graph.
-        if self.training and X.is_cpu and (present == _valid(X, lengths)).all():
-            return x[:, : int(lengths.max())], lengths
-        distances = torch.arange(-self.gap_reach, self.gap_reach + 1, device=X.device).abs()
-        kernel = (0.25**distances).to(X.dtype).expand(2 * X.shape[2], 1, -1)
-        both = torch.cat([x, present.to(X.dtype)], 2).mT
-        near = functional.conv1d(both, kernel, padding=self.gap_reach, groups=len(kernel)).mT
-        sums, weights = near.chunk(2, 2)
-        return torch.where(present, x, sums / (weights + 1e-6)), lengths
-
     def _distorted(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Shift and rescale each sequence, and stretch it if it is smooth enough to resample."""
         draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1, 1))).to(
             x, non_blocking=True
         )
-        valid, last = _valid(x, lengths), lengths[:, None, None] - 1
+        valid, last = valid_steps(x, lengths), lengths[:, None, None] - 1
         centred = (x - (x * valid).sum(1, keepdim=True) / (last + 1)) * valid
         jumps = (x.diff(dim=1) * valid[:, 1:]).square().sum((1, 2), keepdim=True)
         smooth = jumps < MAX_ROUGHNESS * centred.square().sum((1, 2), keepdim=True)
@@ -224,14 +207,14 @@ class _MaskedConv(nn.Module):
         self.norm: Any = nn.BatchNorm1d(n_out)
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.conv((x * _valid(x, lengths)).mT[:, :, None])[:, :, 0].mT
+        x = self.conv((x * valid_steps(x, lengths)).mT[:, :, None])[:, :, 0].mT
         lengths = (lengths + self.stride - 1) // self.stride
         flat = x.flatten(0, 1)
         if not self.training or (x.is_cpu and len(flat) > 1 and lengths.min() == x.shape[1]):
             return self.norm(flat).view_as(x), lengths
         norm, weights = (
             self.norm,
-            _valid(x, lengths).flatten(0, 1) / lengths.sum().to(self.norm.weight),
+            valid_steps(x, lengths).flatten(0, 1) / lengths.sum().to(self.norm.weight),
         )
         mean = (flat * weights).sum(0)
         variance = ((flat - mean).square() * weights).sum(0)
@@ -263,8 +246,3 @@ class _NativeLSTM(nn.Module):
             version=ONNX_OPSET,
         )
         return (states[:, 0].transpose(0, 1),)
-
-
-def _valid(x: Tensor, lengths: Tensor) -> Tensor:
-    """Mark the steps that are not padding, in shape (rows, steps, 1)."""
-    return (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]

@@ -34,6 +34,8 @@ class MemberModule(nn.Module):
     """A module whose prediction is the mean of its members' outputs."""
 
     n_members = 1
+    # Roughly, how much more memory a value of the input takes in it than in a small network.
+    outputs_per_input = 1
     # For the default optimizer: patterns of the weights' names, and the rule for each.
     rules: ClassVar[list[tuple[str, str]]] = [
         ("dense.hidden.*.weight", "muon"),

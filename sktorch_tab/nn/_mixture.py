@@ -1,4 +1,4 @@
-"""Several unlike paths over the same inputs, with a weight for each."""
+"""The default network for tables."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,33 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sktorch_tab.nn._blend import Blend
 from sktorch_tab.nn._embedding_mlp import EmbeddingMLP
 from sktorch_tab.nn._members import ALL, MemberModule
 from sktorch_tab.nn._paths import Group, Path
 
 
-class Mixture(Path):
-    """A weighted sum of `EmbeddingMLP`s, the recipes. Member k of each trains on the same rows.
+class Mixture(Blend, Path):
+    """A weighted sum of `EmbeddingMLP`s, the recipes, which is a path again.
 
     `recipes` has the arguments of each, and `output_bias` what their outputs start at.
     """
 
-    shares: Tensor
-
     def __init__(
         self, recipes: Sequence[dict[str, Any]], output_bias: Sequence[float], seed: int
     ) -> None:
-        super().__init__()
-        self.paths: Any = nn.ModuleList(
+        super().__init__(
             EmbeddingMLP(**arguments, output_bias=output_bias, seed=seed + place)
             for place, arguments in enumerate(recipes)
         )
-        self.n_members = self.recipes[0].n_members
-        self.register_buffer(
-            "shares", torch.full((len(recipes),), 1 / len(recipes), dtype=torch.float32)
-        )
-        # The recipes that training still spends time on.
-        self.active = list(range(len(recipes)))
 
     @classmethod
     def optimizer_groups(cls, arguments: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
@@ -44,25 +36,6 @@ class Mixture(Path):
             for names, rule in EmbeddingMLP.rules
             if rule != "adamw"
         ] + [("paths.*.dense.output.weight", {"rule": "adamw"})]
-
-    @property
-    def recipes(self) -> list[MemberModule]:
-        return list(self.paths)
-
-    def recipe_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
-        return torch.stack(
-            [self.paths[place].member_outputs(*args, **kwargs) for place in self.active]
-        )
-
-    def mixed(self, outputs: Tensor) -> Tensor:
-        if len(self.active) == 1:
-            return outputs[0]
-        shares = self.shares[self.active].to(outputs.dtype)
-        return (shares / shares.sum() @ outputs.view(len(shares), -1)).view(outputs.shape[1:])
-
-    def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
-        # A recipe at a time, so that its activations stay in the cache.
-        return self._sum(path.member_outputs(X, members=members, **inputs) for path in self.paths)
 
     def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
         return torch.cat([path.first_layer(X, members=members, **inputs) for path in self.paths], 1)
@@ -97,10 +70,6 @@ class Mixture(Path):
         }
         return twin
 
-    def rescale(self, factor: Any, shift: Any) -> None:
-        for path in self.paths:
-            path.rescale(factor, shift)
-
     def start_like(self, other: Any) -> None:
         """Take over what was not trained: the shares, the whitening and the solved paths."""
         self.shares.copy_(other.shares)
@@ -110,14 +79,3 @@ class Mixture(Path):
             path.load_state_dict(
                 {k: v for k, v in state.items() if is_solved or k == "whitening"}, strict=False
             )
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        # What an earlier training gave up stays so.
-        self.active = [place for place in self.active if self.shares[place]] or self.active
-
-    def _sum(self, each: Iterator[Tensor]) -> Tensor:
-        first, *others = (
-            values * share.to(values.dtype) for values, share in zip(each, self.shares, strict=True)
-        )
-        return sum(others, first)

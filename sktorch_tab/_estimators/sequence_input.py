@@ -1,0 +1,293 @@
+"""What sequences decide in a fit: their encoder, their paths, and the training that suits them."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from sktorch_tab._estimators.input import Input, Trained
+from sktorch_tab._estimators.parameters import (
+    Parameters,
+    check_value,
+    decided,
+    explicit,
+    is_auto,
+    layer_sizes,
+)
+from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._estimators.sequence_kernels import kernel_arguments
+from sktorch_tab._heads.head import Head, Outcome
+from sktorch_tab._inputs.copies import find_copies, fingerprints, joined
+from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._inputs.sequences import SequenceEncoder, change_gains, warn_if_transposed
+from sktorch_tab._inputs.tables.target_means import Supervision
+from sktorch_tab._training.batches import EncodedRows, MemberRows
+from sktorch_tab._training.inference import held_out_outputs
+from sktorch_tab._training.measuring import record_solution
+from sktorch_tab._training.mixing import Mixer
+from sktorch_tab._training.net import MemberNet
+from sktorch_tab._training.read_out import Solution, solve_read_out
+from sktorch_tab._training.splits import SINGLE_MEMBER_FOLDS
+from sktorch_tab._training.trainer import Plan, build_net, rebuild, train, with_defaults
+from sktorch_tab.nn import BiLSTM
+from sktorch_tab.nn._bilstm import POOLINGS
+from sktorch_tab.nn._layers import INPUT_LIMIT
+from sktorch_tab.nn._members import ALL
+from sktorch_tab.nn._sequence_mixture import SequenceMixture
+
+CHANNELS, HIDDEN_SIZE = (32, 32, 32, 32), 32
+# Convolutions halve a typical sequence until it has no more steps than this.
+LSTM_STEPS = 64
+LEARNING_RATE = 0.005
+WEIGHT_DECAY = 0.1
+DROPOUT = 0.2
+SMOOTHING = 0.1
+BATCH_SIZE, LARGEST_BATCH = 24, 64
+# The budget is in updates. Beyond a small set's total of time steps, it grows with their root.
+MIN_UPDATES = 250
+SMALL_SET = 15_000
+MIN_EPOCHS = 5
+# From so many rows on, the learnt path is tried if the kernels leave this share of the loss.
+WORTH_LEARNING = {300: 0.5, 1000: 0.02}
+# The learnt path's weight where no held-out rows can set it.
+USUAL_SHARE = 0.25
+KERNELS, LEARNT = 0, 1
+# Any of these asks for the learnt network alone, and any of the next for it beside the kernels.
+NETWORK = {
+    "activation",
+    "conv_channels",
+    "hidden_layer_sizes",
+    "hidden_size",
+    "n_layers",
+    "pooling",
+}
+TRAINING = {
+    "average_weights",
+    "batch_size",
+    "callbacks",
+    "cv",
+    "dropout",
+    "early_stopping",
+    "learning_rate",
+    "max_epochs",
+    "optimizer",
+    "patience",
+    "precision",
+    "schedule",
+    "scoring",
+    "weight_decay",
+}
+
+
+class SequenceParameters(Parameters):
+    """What an estimator of sequences can be told besides."""
+
+    hidden_size: int | str = "auto"
+    n_layers: int | str = "auto"
+    conv_channels: Any = "auto"
+    pooling: str = "auto"
+    augment: bool = True
+    channels: str = "auto"
+
+
+class SequenceInput(Input):
+    """Sequences, through fixed kernels, a `BiLSTM`, or both."""
+
+    params: SequenceParameters
+
+    def __init__(self, params: SequenceParameters) -> None:
+        super().__init__(params)
+        chosen = explicit(params)
+        self.module = BiLSTM if chosen & NETWORK else SequenceMixture
+        self.must_learn = bool(chosen & TRAINING or ("augment" in chosen and params.augment))
+
+    def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
+        check_value("pooling", self.params.pooling, ["auto", *POOLINGS])
+        if is_auto(self.params.channels):
+            warn_if_transposed(rows.X)
+        copies = find_copies([fingerprints(rows.X.each())], targets)
+        self.together = joined(len(targets), copies, rows.groups)
+        return copies
+
+    def learn(
+        self, rows: RawRows, supervision: Supervision | None, forecasts: bool
+    ) -> tuple[SequenceEncoder, Inputs]:
+        is_first = self.params.channels == "first"
+        self.encoder = SequenceEncoder.learn(rows.X, rows.weights, self.dtype, is_first)
+        return self.encoder, self.encoder.encode(rows.X)
+
+    def arguments(self, encoder: SequenceEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
+        params = self.params
+        n_halvings = max(0, math.ceil(math.log2(encoder.typical_length / LSTM_STEPS)))
+        channels = layer_sizes(params.conv_channels, CHANNELS)
+        if is_auto(params.conv_channels):
+            channels += channels[-1:] * (n_halvings - len(channels))
+        return {
+            "n_features": len(encoder.scales),
+            "hidden_size": int(decided(params.hidden_size, HIDDEN_SIZE)),
+            "n_layers": int(decided(params.n_layers, 1)),
+            "conv_channels": channels,
+            "n_halvings": n_halvings,
+            "change_gains": change_gains(rows.inputs["X"]) if channels else None,
+            "pooling": decided(params.pooling, "mean_max"),
+            "hidden_layer_sizes": layer_sizes(params.hidden_layer_sizes, ()),
+            "augment": bool(params.augment),
+            "input_limit": INPUT_LIMIT,
+        }
+
+    def build(
+        self,
+        arguments: dict[str, Any],
+        head: Head,
+        plan: Plan,
+        seed: int,
+        training: EncodedRows,
+        held: EncodedRows | None,
+    ) -> tuple[MemberNet, Mixer | None]:
+        if self.module is BiLSTM:
+            return super().build(arguments, head, plan, seed, training, held)
+        net, _ = self._solved(arguments, head, plan, seed, training)
+        if self.must_learn:
+            _add_learnt(net, arguments)
+        return net, None
+
+    def train(
+        self,
+        arguments: dict[str, Any],
+        head: Head,
+        plan: Plan,
+        seed: int,
+        training: EncodedRows,
+        held: EncodedRows | None,
+        score: Callable[[np.ndarray], float] | None,
+    ) -> Trained:
+        """Solve for the kernels, and add the learnt path if it is asked for or may pay."""
+        if self.module is BiLSTM:
+            return super().train(arguments, head, plan, seed, training, held, score)
+        start = time.perf_counter()
+        net, solution = self._solved(arguments, head, plan, seed, training)
+        known = _outcome(net, held, plan) if held else solution.left_out
+        if not (self.must_learn or _is_worth_learning(head, known, training)):
+            record_solution(net, time.perf_counter() - start, train=solution.in_sample, valid=known)
+            return Trained(net, replace(plan, max_epochs=1), 1, None if held else known)
+        _add_learnt(net, arguments)
+        net.module_.active = [LEARNT]
+        if held and known:
+            mixer = _mixer(held, known.outputs)
+            return Trained(net, plan, train(net, plan, training, held, score=score, mixer=mixer)[0])
+        if known and len(training) >= min(WORTH_LEARNING) and self.params.cv is not None:
+            return self._weighed_on_some(net, plan, training, solution)
+        return self._weighed_on_all(net, plan, training, solution)
+
+    def start_again(self, net: MemberNet, known: MemberNet, rows: EncodedRows) -> None:
+        if self.module is SequenceMixture:
+            self._solve(net, rows, str(net.device))
+            net.module_.shares.copy_(known.module_.shares)
+            net.module_.active = [LEARNT]
+
+    def default_plan(self, encoder: SequenceEncoder, n_rows: int) -> Plan:
+        largest = max(BATCH_SIZE, min(n_rows // 100, LARGEST_BATCH))
+        batch_size, n_batches = self.batches(n_rows, largest)
+        n_updates = MIN_UPDATES * max(1, n_rows * encoder.typical_length / SMALL_SET) ** 0.5
+        return Plan(
+            learning_rate=LEARNING_RATE,
+            weight_decay=WEIGHT_DECAY,
+            dropout=DROPOUT,
+            smoothing=SMOOTHING,
+            batch_size=batch_size,
+            max_epochs=max(MIN_EPOCHS, math.ceil(n_updates / n_batches)),
+            warm_up=0.1,
+            precision="float32",
+        )
+
+    def resolved(self, encoder: SequenceEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
+        learnt = arguments.get("learnt", arguments) or {}
+        sizes = {n: tuple(learnt[n]) for n in ("conv_channels", "hidden_layer_sizes") if learnt}
+        return {
+            **{name: learnt.get(name) for name in NETWORK - {"activation"}},
+            **sizes,
+            "channels": "first" if encoder.channels_first else "last",
+        }
+
+    def _solved(
+        self, learnt: dict[str, Any], head: Head, plan: Plan, seed: int, rows: EncodedRows
+    ) -> tuple[MemberNet, Solution]:
+        """Return a net of the kernels alone."""
+        arguments = {name: learnt[name] for name in ("output_bias", "seed")}
+        kernels = kernel_arguments(self.encoder) | {n: learnt[n] for n in ("n_outputs", "dropout")}
+        arguments |= {"kernels": kernels, "learnt": None}
+        net = build_net(SequenceMixture, arguments, head, plan, seed)
+        return net, self._solve(net, rows, plan.device)
+
+    def _solve(self, net: MemberNet, rows: EncodedRows, device: str) -> Solution:
+        path, head = net.module_.eval().recipes[KERNELS], net.criterion_.head
+        rng = np.random.default_rng(net.module__seed)
+        return solve_read_out(path, head, rows, self.together, device, rng)
+
+    def _weighed_on_some(
+        self, net: MemberNet, plan: Plan, rows: EncodedRows, solution: Solution
+    ) -> Trained:
+        """Hold a fifth out of the learnt path's training, to weigh it beside the kernels."""
+        assert solution.left_out
+        units = self.together[solution.positions]
+        in_order = units[np.sort(np.unique(units, return_index=True)[1])]
+        is_held = np.isin(units, in_order[::SINGLE_MEMBER_FOLDS])
+        others = rows.positions[~np.isin(self.together[rows.positions], units[is_held])]
+        training, held = (
+            replace(rows, parts=[MemberRows(positions, ALL)])
+            for positions in (others, solution.positions[is_held])
+        )
+        # An explicit number of epochs is obeyed, since the user held no rows out.
+        plan = replace(plan, patience=plan.patience if is_auto(self.params.max_epochs) else None)
+        kernels = solution.left_out.outputs[is_held]
+        best_epoch, _ = train(net, plan, training, held, mixer=_mixer(held, kernels))
+        learnt = held_out_outputs(net.module_.recipes[LEARNT], held, plan.device)
+        outputs = np.average([kernels, learnt], 0, net.module_.shares.numpy())
+        return Trained(net, plan, best_epoch, Outcome(outputs, held.y, held.evidence))
+
+    def _weighed_on_all(
+        self, net: MemberNet, plan: Plan, rows: EncodedRows, solution: Solution
+    ) -> Trained:
+        """The learnt path's own rows flatter it, so they can only lower its usual weight."""
+        best_epoch, _ = train(net, plan, rows, None)
+        if solution.left_out:
+            judges = replace(rows, parts=[MemberRows(solution.positions, ALL)])
+            learnt = held_out_outputs(net.module_.recipes[LEARNT], judges, plan.device)
+            each = {KERNELS: solution.left_out.outputs, LEARNT: learnt}
+            share = _mixer(judges, each[KERNELS]).best_shares(
+                net.criterion_.head, {place: torch.from_numpy(o).T for place, o in each.items()}
+            )[LEARNT]
+            _set_share(net, min(share, USUAL_SHARE))
+        return Trained(net, plan, best_epoch, solution.left_out)
+
+
+def _add_learnt(net: MemberNet, arguments: dict[str, Any]) -> None:
+    """Give a net of kernels the learnt path too."""
+    kernels, learnt = net.module_.recipes[KERNELS], with_defaults(BiLSTM, arguments)
+    rebuild(net, learnt={k: v for k, v in learnt.items() if k not in ("output_bias", "seed")})
+    net.module_.recipes[KERNELS].load_state_dict(kernels.state_dict())
+    _set_share(net, USUAL_SHARE)
+
+
+def _set_share(net: MemberNet, share: float) -> None:
+    net.module_.shares.copy_(torch.tensor([1 - share, share]))
+
+
+def _outcome(net: MemberNet, held: EncodedRows, plan: Plan) -> Outcome:
+    return Outcome(held_out_outputs(net.module_, held, plan.device), held.y, held.evidence)
+
+
+def _mixer(held: EncodedRows, kernels: np.ndarray) -> Mixer:
+    return Mixer(held, kernels.shape[1], {KERNELS: torch.from_numpy(kernels).T})
+
+
+def _is_worth_learning(head: Head, known: Outcome | None, rows: EncodedRows) -> bool:
+    if not known:
+        return False
+    constant = np.broadcast_to(head.baseline(*rows.in_use()), known.outputs.shape)
+    left, whole = (head.mean_loss(replace(known, outputs=o)) for o in (known.outputs, constant))
+    return any(len(rows) >= n and left > share * whole for n, share in WORTH_LEARNING.items())

@@ -1,0 +1,208 @@
+"""A kernel path in closed form: its kernels, the weights of its views, and its read-out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from sktorch_tab._heads.head import Head, Outcome
+from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.kernel_ridge import ExactRidge, FoldedRidge, Sample, view_weights
+from sktorch_tab._training.splits import NEVER_HELD, deal_folds
+from sktorch_tab.nn._kernel_path import KernelPath
+
+# The exact solution costs the cube of the rows. More rows are solved for in the span of this many.
+EXACT_ROWS, VIEW_ROWS, JUDGED_ROWS, CHUNK_ROWS = 1500, 600, 4000, 1000
+N_FOLDS = 5
+# The kernels are drawn to suit this many sequences, or fewer if they hold more than these values.
+SAMPLE_ROWS, SAMPLE_VALUES = 64, 2**19
+# A statistic's deviation counts as larger by this share of its view's usual one, and by this much
+# over the number of rows, so that neither a rare event nor a tiny sample makes a huge feature.
+VIEW_FLOOR, SAMPLE_FLOOR = 0.05, 0.1
+# Ridge outputs for classes are shares, and about this factor makes logits of them.
+LOGIT_FACTOR = 8.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    """How a solved path fares on rows that it learnt from, had each been left out with its unit."""
+
+    positions: np.ndarray  # Of the rows that could be left out, or a sample of them.
+    left_out: Outcome | None
+    in_sample: Outcome  # Of the rows or a sample of them, as the path now answers them.
+
+
+def solve_read_out(
+    path: KernelPath,
+    head: Head,
+    rows: EncodedRows,
+    units: np.ndarray,
+    device: str,
+    rng: np.random.Generator,
+) -> Solution:
+    """Set all of `path` from `rows`. Rows with the same number in `units` are left out together."""
+    solver = _Solver(path, head, rows, units, rng)
+    solver.draw()
+    try:
+        path.to(device)
+        return solver.solve()
+    finally:
+        path.cpu()
+
+
+class _Solver:
+    def __init__(
+        self,
+        path: KernelPath,
+        head: Head,
+        rows: EncodedRows,
+        units: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        self.path, self.head, self.rows, self.units, self.rng = path, head, rows, units, rng
+        self.order = rng.permutation(rows.positions)
+        self.weights = np.ones(len(rows.targets)) if rows.weights is None else rows.weights
+        self.folds = np.zeros(len(rows.targets), np.int64)
+        strata = head.strata(rows.targets[self.order])
+        self.folds[self.order] = deal_folds(len(rows), N_FOLDS, strata, units[self.order], rng)
+        self.baseline = head.baseline(*rows.in_use())
+
+    def draw(self) -> None:
+        sample = self.rows.inputs["X"][self.order[:SAMPLE_ROWS]]
+        X = torch.from_numpy(next(sample.chunks(SAMPLE_VALUES)).padded()).to(self.path.dtype)
+        generator = torch.Generator().manual_seed(int(self.rng.integers(2**62)))
+        self.path.draw(X, generator)
+
+    def solve(self) -> Solution:
+        positions = self.order[:EXACT_ROWS]
+        features = self._first_features(positions)
+        ridge = ExactRidge(features, Sample.of(self.weights[positions], self.units[positions]))
+        guide, best = None, self._calibrated(positions, *ridge.solve(self._targets(positions)))
+        for _ in range(self.head.n_refits if best.left_out else 0):
+            targets = self._targets(positions, best.outputs)
+            trial = self._calibrated(positions, *ridge.solve(targets))
+            if trial.loss >= best.loss:
+                break
+            guide = best = trial
+        in_sample = self._outcome(positions, _outputs(features, best.slopes))
+        if len(positions) < len(self.order):
+            basis, penalty = ridge.basis(), ridge.penalty
+            del ridge, features
+            positions, best, in_sample = self._solve_many(basis, penalty, guide)
+        output = self.path.dense.output
+        output.weight.detach().copy_(best.slopes[:-1].T)
+        output.bias.detach().copy_(best.slopes[-1:].T)
+        return Solution(positions[self.folds[positions] != NEVER_HELD], best.left_out, in_sample)
+
+    def _first_features(self, positions: np.ndarray) -> Tensor:
+        """Standardise the statistics and weigh the views. Return the features of `positions`."""
+        path, statistics = self.path, self._statistics(positions)
+        deviations, means = torch.std_mean(statistics, 0, correction=0)
+        floors = [VIEW_FLOOR * own.median().expand_as(own) for own in deviations.split(path.views)]
+        path.center.copy_(means)
+        path.gain.copy_(1 / (deviations + torch.cat(floors) + SAMPLE_FLOOR / len(positions)))
+        features, some = path.standardized(statistics), positions[:VIEW_ROWS]
+        views = features[: len(some)].split(path.views, 1)
+        grams = torch.stack([view @ view.T / view.shape[1] for view in views]).cpu()
+        sample = Sample.of(self.weights[some], self.units[some])
+        weights = view_weights(grams, path.priors, self._targets(some), sample)
+        widths = torch.tensor(path.views)
+        path.share.copy_((weights / widths).sqrt().repeat_interleave(widths))
+        return features.mul_(path.share).cpu()
+
+    def _solve_many(
+        self, basis: Tensor, penalty: float, guide: "_Fit | None"
+    ) -> tuple[np.ndarray, "_Fit", Outcome]:
+        """Return the rows that judge, the fit to all rows, and how it fares on some of them."""
+        path, judges = self.path, self.order[-JUDGED_ROWS:]
+        # The rows that are never held out have a fold of their own.
+        ridge = FoldedRidge(basis, self.head.n_outputs, N_FOLDS + 1)
+        weights = torch.from_numpy(self.weights / self.weights[self.order].mean())
+        for chunk in np.array_split(self.order, -(-len(self.order) // CHUNK_ROWS)):
+            features = path.standardized(self._statistics(chunk)).mul_(path.share).cpu()
+            guesses = _outputs(features, guide.slopes) if guide else None
+            ridge.add(
+                features,
+                self._targets(chunk, guesses),
+                weights[chunk],
+                torch.from_numpy(self.folds[chunk] % (N_FOLDS + 1)),
+                torch.from_numpy(np.isin(chunk, judges)),
+            )
+        fit = self._calibrated(judges, *ridge.solve(penalty))
+        return judges, fit, self._outcome(chunk, _outputs(features, fit.slopes))
+
+    def _statistics(self, positions: np.ndarray) -> Tensor:
+        like = self.path.center
+        statistics, start = like.new_empty(len(positions), len(like)), 0
+        for chunk in self.rows.inputs["X"][positions].chunks(max_rows=256):
+            X = torch.from_numpy(chunk.padded()).to(like)
+            statistics[start : start + len(X)] = self.path.statistics(X)
+            start += len(X)
+        return statistics
+
+    def _targets(self, positions: np.ndarray, guesses: np.ndarray | None = None) -> Tensor:
+        targets = self.head.surrogates(self.rows.targets[positions], guesses)
+        return torch.from_numpy(targets - self._usual_surrogate)
+
+    @cached_property
+    def _usual_surrogate(self) -> np.ndarray:
+        some = self.order[:EXACT_ROWS]
+        return np.average(
+            self.head.surrogates(self.rows.targets[some], None), 0, self.weights[some]
+        )
+
+    def _outcome(self, positions: np.ndarray, outputs: np.ndarray) -> Outcome:
+        evidence = self.rows.evidence_at(positions)
+        return Outcome(outputs, self.rows.targets[positions], evidence)
+
+    def _calibrated(self, positions: np.ndarray, slopes: Tensor, left_out: Tensor) -> "_Fit":
+        """Stretch and shift a least-squares fit to where the head's own loss is lowest."""
+        judged, raw = self.folds[positions] != NEVER_HELD, left_out.numpy()
+        factor, shift = np.array(LOGIT_FACTOR if self.head.is_classifier else 1.0), self.baseline
+        outcome = None
+        if judged.any():
+            outcome = self._outcome(positions[judged], raw[judged])
+            factor, shift = _best_line(self.head, outcome, factor, shift)
+            outcome = replace(outcome, outputs=outcome.outputs * factor + shift)
+        slopes = slopes * torch.from_numpy(factor).to(slopes)
+        slopes[-1] += torch.from_numpy(shift).to(slopes)
+        loss = self.head.mean_loss(outcome) if outcome else np.inf
+        return _Fit(slopes, raw * factor + shift, outcome, loss)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    slopes: Tensor  # With the bias last.
+    outputs: np.ndarray  # Each row's, had it been left out.
+    left_out: Outcome | None
+    loss: float
+
+
+def _outputs(features: Tensor, slopes: Tensor) -> np.ndarray:
+    return slopes[-1].addmm(features, slopes[:-1]).double().numpy()
+
+
+def _best_line(
+    head: Head, rows: Outcome, factor: np.ndarray, shift: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the best factor and shift for the outputs, starting from those given."""
+    outputs, targets = torch.from_numpy(rows.outputs * factor).T, torch.from_numpy(rows.targets)
+    shares, n_rows = torch.from_numpy(rows.evidence.shares), rows.evidence.n_rows
+    n_factors, start = 1 if head.is_classifier else head.n_outputs, torch.from_numpy(shift)
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        values = torch.from_numpy(point).requires_grad_()
+        logs, moves = values[:n_factors, None], values[n_factors:, None]
+        moved = outputs * logs.exp() + start[:, None] + moves
+        # Even rows that are all right leave a doubt of about one row (Platt 1999).
+        loss = head.losses(moved[None], targets, 1 / (len(targets) + 2))[0] @ shares
+        nats = loss if head.is_classifier else (loss + 1e-12).log() / 2
+        total = nats + (logs.square().sum() / 4 + moves.square().sum() / 2) / n_rows
+        return total.item(), torch.autograd.grad(total, values)[0].numpy()
+
+    size = n_factors + head.n_outputs
+    point = minimize(objective, np.zeros(size), jac=True, bounds=[(-5, 5)] * size).x
+    return factor * np.exp(point[:n_factors]), shift + point[n_factors:]
