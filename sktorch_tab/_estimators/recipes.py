@@ -91,7 +91,7 @@ def means_beside_codes(layout: Layout) -> list[int]:
     """
     coded = {block.columns for block in layout.codes}
     numbers = enumerate(layout.numbers)
-    return [i for i, block in numbers if block.name == "target mean" and block.columns in coded]
+    return [i for i, block in numbers if block.is_target_mean and block.columns in coded]
 
 
 def prepare(
