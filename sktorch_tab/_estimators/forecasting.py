@@ -70,7 +70,10 @@ def with_forecast(
         training, held = blind.split(splits, n_members)
         net = trainer(training, held, timeline)
     else:
-        step, ends[:, 0], ends[:, 1] = 1 + len(rows) // (2 * MAX_ROWS_FOR_A_NETWORK), 1, 0
+        # The first network has learnt the course itself, so it takes no factor and no offset.
+        for course in (offsets, ends):
+            course[:, 0], course[:, 1] = 1, 0
+        step = 1 + len(rows) // (2 * MAX_ROWS_FOR_A_NETWORK)
         held = replace(
             rows,
             parts=[
@@ -80,7 +83,7 @@ def with_forecast(
     at_end, positions = replace(held, inputs=with_fixed(rows.inputs, fixed | end)), held.positions
     places = timeline.ages[positions], series.of(read, len(rows))[positions]
     outputs = held_out_outputs((net or model.net).module_, at_end, device)
-    as_then = outputs * offsets[positions, 0] + offsets[positions, 1] if net else None
+    as_then = outputs * offsets[positions, 0] + offsets[positions, 1]
     outputs = outputs * ends[places[1], 0] + ends[places[1], 1]
     clues = encoder.clues(take_inputs(at_end.inputs, positions))
     forecast = learn_forecast(

@@ -32,7 +32,7 @@ MAX_LEVELLED_OUTPUTS, N_PERIODS = 16, 6
 DOUBLINGS, LONGEST = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4), 50
 MONTHLY = CalendarPart("day_of_month"), CalendarPart("last_of_month")
 YEARS_FOR_HOLIDAYS, MONTHLY_EVIDENCE = 2, 3.0
-MIN_FACTOR, NEWTON_STEPS = 0.02, 2
+MIN_FACTOR = 0.02
 MAX_ERRORS = 20_000
 
 
@@ -100,14 +100,12 @@ def learn_course(
         np.zeros((len(series.known) + 1, head.n_outputs)),
     )
     limit = head.largest_shift
-    # Newton's steps: the first overshoots where the loss is no parabola, as with rare classes.
-    for _ in range(NEWTON_STEPS):
+    for _ in range(head.newton_steps):
         near = rows.outputs + offsets.clip(-limit, limit)
         for k, base in enumerate(_residuals(head, rows, near, None)):
             offsets[:, k], ends[:, k] = course(
                 ages, timeline.times, places, controls, base.pulls, base.curvatures
             )
-    limit = head.largest_shift
     zeros = head.zeros(rows.targets)
     return (
         series,
@@ -158,7 +156,7 @@ def learn_forecast(
     ends: np.ndarray,
     places: tuple[np.ndarray, np.ndarray],
     at_end: Outcome,
-    as_then: np.ndarray | None,
+    as_then: np.ndarray,
     clues: tuple[list[np.ndarray], list[np.ndarray]],
 ) -> Forecast:
     """Learn the levels and the errors from held-out outputs as if at the end of the span.
@@ -168,7 +166,7 @@ def learn_forecast(
     same outputs at the level of their own time.
     """
     zeros, search = head.zeros(at_end.targets), LevelSearch(*places, len(ends))
-    bases = _residuals(head, at_end, at_end.outputs if as_then is None else as_then, zeros)
+    bases = _residuals(head, at_end, as_then, zeros)
     blends = [search.blend(base) for base in bases]
     levels = np.zeros((2, len(ends), len(HORIZONS), head.n_outputs))
     levels[..., : len(blends)] = np.stack([blend[:, :, -1] for blend in blends], -1)

@@ -55,6 +55,8 @@ class Head(ABC):
     coupling: ClassVar[float] = 1.0
     # How far a level may move an output, beyond which a parabola is no guide to the loss.
     largest_shift: ClassVar[float] = np.inf
+    # How many of Newton's steps find a level. The first overshoots where the loss is no parabola.
+    newton_steps: ClassVar[int] = 2
     # Whether it is balanced on the rows as `predict` encodes them, with their own target means.
     keeps_totals: ClassVar[bool] = False
     # How often `surrogates` can gain from the outputs that the last ones led to.

@@ -124,6 +124,7 @@ class SquaredError(Mean):
     """Least squares."""
 
     name = "squared_error"
+    newton_steps = 1
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return functional.mse_loss(outputs, targets, reduction="none")
