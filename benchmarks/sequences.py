@@ -1,21 +1,24 @@
-"""Test accuracy and fit time on sequences, beside the classic BiLSTM and MiniRocket.
+"""Sequences: real sets beside aeon's classifiers, made-up regression tasks, and growth.
 
 The folder holds NAME.npz files with X_train, y_train, X_test and y_test, of shape
 (samples, steps, features) and padded at the end with NaN.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
+from aeon.classification.convolution_based import MiniRocketClassifier, MultiRocketHydraClassifier
+from aeon.regression.convolution_based import MiniRocketRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from skorch import NeuralNetClassifier
 from skorch.dataset import ValidSplit
-from timing import Results, limited, timed
+from timing import Results, limited, timed, with_peak
 
-from sktorch_tab import SequenceClassifier
+from sktorch_tab import SequenceClassifier, SequenceRegressor
 
 
 class PublishedBiLSTM(torch.nn.Module):
@@ -51,44 +54,89 @@ def classic(X, y, seed):
     return make_pipeline(FunctionTransformer(lambda X: np.float32(np.nan_to_num(X))), net)
 
 
-def minirocket(X, y, seed):
-    from aeon.classification.convolution_based import MiniRocketClassifier
+def from_aeon(model):
+    """aeon takes the features first, no gaps, and at least ten steps."""
 
-    channels_first = FunctionTransformer(lambda X: np.nan_to_num(X).transpose(0, 2, 1).copy())
-    return make_pipeline(channels_first, MiniRocketClassifier(random_state=seed))
+    def prepared(X):
+        return np.pad(np.nan_to_num(X).mT, [(0, 0), (0, 0), (0, max(0, 10 - X.shape[1]))])
+
+    return make_pipeline(FunctionTransformer(lambda X: prepared(X).copy()), model)
 
 
-MODELS = {
+CLASSIFIERS = {
     "sktorch-tab": lambda X, y, seed: SequenceClassifier(random_state=seed, device="cpu"),
+    "MiniRocket": lambda X, y, seed: from_aeon(MiniRocketClassifier(random_state=seed)),
+    "MultiRocket with Hydra": lambda X, y, seed: from_aeon(
+        MultiRocketHydraClassifier(random_state=seed)
+    ),
     "classic in stock skorch": classic,
-    "MiniRocket": minirocket,
+}
+REGRESSORS = {
+    "sktorch-tab": lambda seed: SequenceRegressor(random_state=seed, device="cpu"),
+    "MiniRocket": lambda seed: from_aeon(MiniRocketRegressor(random_state=seed)),
 }
 
 
-def measure(name, data, seed):
+def made_up(task, n_rows, n_steps, seed, noise=0.3):
+    """Return noisy sequences, and the number from 0 to 1 that sets their `task`."""
+    rng, steps = np.random.default_rng(seed), np.arange(n_steps)
+    y, other, phase = rng.uniform(size=(3, n_rows, 1))
+    if task == "delay":
+        X = (1 + other) * np.exp(-(((steps - (0.1 + 0.8 * y) * n_steps) / 4) ** 2))
+    else:
+        rate, size = (y, other) if task == "frequency" else (other, y)
+        X = (0.5 + 2 * size) * np.sin((0.1 + 0.5 * rate) * steps + 6.3 * phase)
+    return rng.normal(X, noise)[..., None].astype(np.float32), y[:, 0]
+
+
+def classify(name, data, seed):
     classes, y = np.unique(data["y_train"], return_inverse=True)
-    X = data["X_train"]
-    with limited(1):  # Each time, because MiniRocket changes the thread count.
+    X, make = data["X_train"], CLASSIFIERS[name]
+    with limited(1):  # Each time, because aeon changes the thread count.
         if not seed:
-            MODELS[name](X, y, seed).fit(X[:24, :12], np.arange(24) % 2)  # Imports, compilation.
-        model, seconds = timed(MODELS[name](X, y, seed).fit, X, y)
-    accuracy = np.mean(classes[model.predict(data["X_test"])] == data["y_test"])
-    return {"accuracy": accuracy, "fit_s": seconds}
+            make(X, y, seed).fit(X[:20], np.arange(20) % 2)  # Imports and compilation.
+        model, seconds = timed(make(X, y, seed).fit, X, y)
+    with limited(1):
+        predictions, predict_s = timed(model.predict, data["X_test"])
+    accuracy = np.mean(classes[predictions] == data["y_test"])
+    return {"accuracy": accuracy, "fit_s": seconds, "predict_s": predict_s}
+
+
+def regress(name, task, seed):
+    X, y = made_up(task, 700, 128, seed)
+    with limited(1):
+        model = REGRESSORS[name](seed).fit(X[:200], y[:200])
+        return {"1 - R²": 1 - model.score(X[200:], y[200:])}
+
+
+def grow(n_rows, n_steps):
+    X, y = made_up("frequency", n_rows, n_steps, 0, noise=1.0)
+    model = SequenceClassifier(random_state=0, device="cpu")
+    with limited(1):
+        (_, seconds), megabytes = with_peak(timed, model.fit, X, np.int64(3 * y))
+    return {"fit_s": seconds, "peak_mb": megabytes, "input_mb": X.nbytes / 2**20}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Results, default="out/sequences.csv")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--out", type=Path, default="out")
+    parser.add_argument("--models", nargs="+", choices=CLASSIFIERS, default=list(CLASSIFIERS))
     args = parser.parse_args()
-    for path in sorted(args.folder.glob("*.npz")):
-        for seed in range(3):
-            for name in args.models:
-                key = {"set": path.stem, "model": name, "seed": seed}
-                args.results.measure(key, measure, name, np.load(path), seed)
-    means = args.results.read().pivot_table(["accuracy", "fit_s"], "set", "model", margins=True)
-    print(means.round(3).to_string())
+    sets, tasks, growth = (
+        Results(args.out / f"sequence_{name}.csv") for name in ("sets", "tasks", "growth")
+    )
+    for path, seed, name in product(sorted(args.folder.glob("*.npz")), range(3), args.models):
+        key = {"set": path.stem, "model": name, "seed": seed}
+        sets.measure(key, classify, name, np.load(path), seed)
+    for task, seed, name in product(("frequency", "amplitude", "delay"), range(3), REGRESSORS):
+        tasks.measure({"task": task, "model": name, "seed": seed}, regress, name, task, seed)
+    for n_rows, n_steps in [(2000, 100), (20_000, 100), (200, 1000), (200, 10_000)]:
+        growth.measure({"rows": n_rows, "steps": n_steps}, grow, n_rows, n_steps)
+    figures = ["accuracy", "fit_s", "predict_s"]
+    print(sets.read().pivot_table(figures, "set", "model", margins=True).round(3).to_string())
+    print(tasks.read().pivot_table("1 - R²", "task", "model").round(4).to_string())
+    print(growth.read().round(1).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,14 @@ from helpers import classifier, image_classifier, regressor, sequence_classifier
 from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
 
-from sktorch_tab import TabularEmbedder, TabularRegressor, make_tabular_pipeline, save
+from sktorch_tab import (
+    ImageRegressor,
+    SequenceRegressor,
+    TabularEmbedder,
+    TabularRegressor,
+    make_tabular_pipeline,
+    save,
+)
 from sktorch_tab._estimators.state import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "export/fixtures"
@@ -72,6 +79,16 @@ CASES = {
     "TabularRegressor": (regressor(**SMALL), FRAME, NUMBER),
     "TabularEmbedder": (TabularEmbedder(**SMALL, max_epochs=3, random_state=0), FRAME, LABEL),
     "SequenceClassifier": (sequence_classifier(), SEQUENCES, ROW[:24] % 2),
+    "SequenceRegressor": (
+        SequenceRegressor(max_epochs=2, random_state=0),
+        [x + 100 * (i % 7) for i, x in enumerate(SEQUENCES)],
+        NUMBER[:24],
+    ),
+    "ImageRegressor": (
+        ImageRegressor(conv_channels=(4,), max_epochs=3, cv=3, random_state=0),
+        IMAGES,
+        NUMBER[:24],
+    ),
     "ImageClassifier": (image_classifier(), IMAGES, ROW[:24] % 3),
     "Pipeline": (
         make_tabular_pipeline(classifier(**SMALL), color=["color"], log10=["size"]),

@@ -18,7 +18,7 @@ from sktorch_tab._storage.records import stored
 from sktorch_tab._storage.trees import from_tree, to_tree
 from sktorch_tab._training.batches import as_tensor
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.stored_networks import NETWORKS, check_network
+from sktorch_tab._training.stored_networks import NETWORKS, check_network, paths_in
 from sktorch_tab._training.trainer import Plan, build_net
 
 FORMAT_VERSION = 2
@@ -138,7 +138,7 @@ class StoredEstimator:
 
 def _check_widths(arguments: dict[str, Any], widths: dict[str, Any]) -> None:
     """Raise unless each of a network's recipes takes the encoder's inputs and feeds the head."""
-    for recipe, name in product(arguments.get("recipes", [arguments]), widths):
+    for recipe, name in product([own for _, own in paths_in(arguments)] or [arguments], widths):
         # A count that is left out is zero.
         if not np.array_equal(recipe.get(name, 0), widths[name]):
             raise ValueError(f"The network's {name} does not fit the rest of the model.")

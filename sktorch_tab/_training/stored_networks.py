@@ -1,7 +1,7 @@
 """A stored network's arguments checked against its weights, before much is allocated."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,25 +40,23 @@ def check_network(module: type[torch.nn.Module], arguments: Any, weights: Any) -
     n_stored = sum({id(array): array.size for array in weights.values()}.values())
     n_values, n_tensors = _COPIES * n_stored + _SPARE_VALUES, _COPIES * len(weights)
     _check_counts(arguments, n_values, len(weights))
-    for kind, own in _inner_modules(arguments):
+    for kind, own in (paths := paths_in(arguments)):
         check_arguments(kind, own)
-        _check_counts(own, n_values // len(arguments.get("recipes", [own])), len(weights))
+        _check_counts(own, n_values // len(paths), len(weights))
+        for _, bank in own.get("banks", ()):
+            check_arguments(KernelBank, {"n_layers": 0, "n_taps": 0, **bank})
+            _check_counts(bank, n_values, len(weights))
     with _Allowance(n_values, n_tensors + _SPARE_TENSORS):
         built = module(**arguments).state_dict()
     if _shapes(built) != _shapes(weights):
         raise ValueError("The weights do not fit the network's arguments.")
 
 
-def _inner_modules(arguments: dict[str, Any]) -> Iterator[tuple[type, Any]]:
-    """Yield the class and the arguments of each module that `arguments` hold."""
-    yield from ((EmbeddingMLP, recipe) for recipe in arguments.get("recipes", ()))
-    if arguments.get("learnt"):
-        yield BiLSTM, arguments["learnt"]
-    if "kernels" in arguments:
-        check_arguments(KernelPath, arguments["kernels"])
-        yield KernelPath, arguments["kernels"]
-        for _, bank in arguments["kernels"]["banks"]:
-            yield KernelBank, {"n_layers": 0, "n_taps": 0, **bank}
+def paths_in(arguments: dict[str, Any]) -> list[tuple[type, Any]]:
+    """Return the class and the arguments of each path of a mixture, or nothing for a lone one."""
+    named = [(KernelPath, arguments.get("kernels")), (BiLSTM, arguments.get("learnt"))]
+    recipes = [(EmbeddingMLP, recipe) for recipe in arguments.get("recipes", ())]
+    return [(kind, own) for kind, own in (*named, *recipes) if own is not None]
 
 
 def _check_counts(arguments: dict[str, Any], n_values: int, n_tensors: int) -> None:

@@ -104,3 +104,11 @@ def test_entities_are_named_and_not_memorised_by_intervals(decimals):
 def test_one_trait_earns_no_means_from_its_own_entity():
     X, y, _ = patients(300, 10, 0, 6)
     assert "mean" not in regressor().fit(X[["age"]], y).column_kinds_["encoding"].iloc[0]
+
+
+def test_groups_of_near_copies_leave_intervals_honest():
+    rng, who = np.random.default_rng(0), np.arange(240) % 40
+    X, y = rng.normal(rng.normal(size=(40, 5))[who], 0.01), rng.normal(size=40)[who]
+    model = TabularRegressor(random_state=0).fit(X, y, groups=who)
+    (low, high), new = model.predict_interval(rng.normal(size=(300, 5))).T, rng.normal(size=300)
+    assert np.mean((low < new) & (new < high)) > 0.8
