@@ -97,6 +97,8 @@ def stock_for_colour(X, y, is_classes, seed):
         verbose=0,
     )
     if not is_classes:
+        if y.ndim == 1:  # Otherwise the loss would compare every output with every target.
+            net.module.append(nn.Flatten(0))
         single = FunctionTransformer(lambda y: np.float32(y).reshape(len(y), -1), np.float64)
         scale = make_pipeline(StandardScaler(), single.set_params(check_inverse=False))
         net = TransformedTargetRegressor(net, transformer=scale, check_inverse=False)
