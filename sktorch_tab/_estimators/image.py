@@ -60,7 +60,8 @@ pooling : {"grid", "mean", "max", None}, default="grid"
     keep one value a channel. None uses neither strides nor padding, and flattens.
 augment : bool, default=True
     Whether the first 70% of the epochs turn, zoom, skew and shift each image a little. None is
-    mirrored. A regressor learns how that moves its targets, and allows for it.
+    mirrored. A regressor learns how that moves its targets, and allows for it. Set False
+    where particular pixels decide the target, and for regression on images as small as 8x8.
 image_shape : tuple of int, default=None
     The shape of one image, if `X` is flat rows.
 channels : {"auto", "first", "last"}, default="auto"
@@ -240,8 +241,8 @@ class ImageRegressor(ImageEstimator, Regressor):
     >>> from sklearn.datasets import load_digits
     >>> X = load_digits().images
     >>> ink = X.sum(axis=(1, 2))
-    >>> model = ImageRegressor(cv=5, max_epochs=5, random_state=0).fit(X[:500], ink[:500])
-    >>> model.score(X[500:], ink[500:]) > 0.8
+    >>> model = ImageRegressor(cv=5, augment=False, max_epochs=8, random_state=0)
+    >>> model.fit(X[:500], ink[:500]).score(X[500:], ink[500:]) > 0.8
     True
     >>> model.predict_interval(X[500:503], coverage=0.9).shape
     (3, 2)
