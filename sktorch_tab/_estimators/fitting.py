@@ -22,7 +22,7 @@ from sktorch_tab._training.checkup import check_up, outcome
 from sktorch_tab._training.devices import choose_device
 from sktorch_tab._training.regularization import regularization_reached
 from sktorch_tab._training.splits import Splits
-from sktorch_tab._training.trainer import Plan, build_net, train
+from sktorch_tab._training.trainer import Plan, build_net, copied, train
 from sktorch_tab._training.user_callbacks import without_held_out
 
 # With no schedule to bring it down, a rate has to be lower.
@@ -104,7 +104,7 @@ class Fit:
     def carry_on(self, model: Model, raw: RawRows) -> Model:
         """Make a further pass. Copies train, so that a failure leaves `model` as it was."""
         check_unchanged(self.params, model.notes.fixed)
-        net, encoder = deepcopy(model.net), model.encoder.widened(raw.X)
+        net, encoder = copied(model.net), model.encoder.widened(raw.X)
         head, factor, shift = model.head.resumed(raw.y, raw.weights)
         net.module_.rescale(factor, shift)
         has_changed = self.input.make_room(net, encoder) or np.any(factor != 1) or np.any(shift)

@@ -22,6 +22,7 @@ from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.sequence_kernels import kernel_arguments
 from sktorch_tab._heads.head import Head, Outcome
 from sktorch_tab._inputs.copies import find_copies, fingerprints, joined
+from sktorch_tab._inputs.overlaps import overlapping_blocks
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.sequences import SequenceEncoder, change_gains, warn_if_transposed
 from sktorch_tab._inputs.tables.target_means import Supervision
@@ -110,7 +111,8 @@ class SequenceInput(Input):
         if is_auto(self.params.channels):
             warn_if_transposed(rows.X)
         copies = find_copies([fingerprints(rows.X.each())], targets)
-        self.together = joined(len(targets), copies, rows.groups)
+        groups = overlapping_blocks(rows.X) if rows.groups is None else rows.groups
+        self.together = joined(len(targets), copies, groups)
         return copies
 
     def learn(

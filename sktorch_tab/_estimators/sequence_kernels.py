@@ -22,8 +22,8 @@ BANKS = (
 )
 # Kernels skip steps as long as this many places are left, but no more than their taps cover.
 MIN_PLACES, MAX_STRIDE = 100, 7
-MAX_POINTS, MAX_LAST, MAX_OUTLINE, N_WAVES = 64, 8, 512, 512
-INPUT_LIMIT, FEATURE_LIMIT = 4.0, 8.0
+MAX_POINTS, MAX_LAST, MAX_OUTLINE, N_WAVES = 64, 16, 512, 512
+INPUT_LIMIT, FEATURE_LIMIT = 8.0, 12.0
 
 
 def kernel_arguments(encoder: SequenceEncoder) -> dict[str, Any]:

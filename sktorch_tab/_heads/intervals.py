@@ -27,6 +27,8 @@ COARSE = Taste(1.0, 10.0, 10.0, rate=1.0, max_steps=6, min_evidence=2.5, evidenc
 # Few bins find a weak trend, and many a sharp one.
 N_BINS, COARSE_BINS = (3, 8, 32), (8,)
 N_FOLDS = 3
+# Errors whose mean is more than this share of their deviation show one network's bias.
+MAX_LEAN = 0.5
 N_QUANTILES = 1001
 
 
@@ -97,6 +99,13 @@ class ErrorModel:
         off = errors / factors(self.terms, clues) - self.middle
         sides = np.where(off < 0, factors(self.below, clues), factors(self.above, clues))
         return self.middle + off / sides
+
+    def for_refit(self) -> Self:
+        """Return this model for a new network, whose errors may lean to either side."""
+        if abs(self.quantiles.mean()) <= MAX_LEAN * self.quantiles.std():
+            return self
+        both = np.r_[self.quantiles, -self.quantiles]
+        return type(self)(self.terms, _quantiles(both, np.ones(len(both))))
 
     def bounds(self, clues: list[np.ndarray], coverage: float) -> np.ndarray:
         """Return the lowest and the highest error to expect, of shape (rows, 2)."""

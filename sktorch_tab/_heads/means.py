@@ -67,6 +67,8 @@ class Mean(Numbers):
             head = replace(
                 head, bends=Bends.learn(held.outputs * head.slope, errors, growth, held.evidence)
             )
+        if self.errors and not held:
+            head = replace(head, errors=[model.for_refit() for model in self.errors])
         if checkup.may_balance:
             head = head.balanced(checkup.whole())
         return Numbers.checked(head, checkup)

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.nn import functional
 
 # For features whose squares sum to about one in each row, and rows that weigh one on average.
-PENALTIES = tuple(10 ** (power / 2) for power in range(-10, 5))
+PENALTIES = tuple(10 ** (power / 2) for power in range(-12, 5))
 USUAL_PENALTY = 0.03
 # The square of a constant feature, which is large enough to leave the bias all but free.
 CONSTANT = 10.0
@@ -59,24 +60,32 @@ class Sample:
         return errors
 
 
-def view_weights(grams: Tensor, priors: list[float], targets: Tensor, sample: Sample) -> Tensor:
-    """Return the weights of the views that leave the least error. `grams` has their products."""
-    targets, n_rows = targets * sample.roots, len(targets)
-    start = torch.tensor([*np.divide(priors, sum(priors)), USUAL_PENALTY], dtype=torch.float64)
-    pulls = start.new_tensor([VIEW_PULL] * len(priors) + [PENALTY_PULL])
+def view_weights(grams: Tensor, priors: Tensor, targets: Tensor, sample: Sample) -> Tensor:
+    """Return the weights of the views that leave the least error. `grams` has their products.
+
+    The search starts from the best row of `priors`, and is pulled back to it.
+    """
+    targets, n_rows, n_views = targets * sample.roots, len(targets), len(grams)
+    starts = functional.pad(priors.double(), (0, 1), value=USUAL_PENALTY)
+    pulls = starts.new_tensor([VIEW_PULL] * n_views + [PENALTY_PULL])
     # Outputs that sum to zero, as those of classes do, tell less than their number.
     n_values = sample.n_units * max(1, int(torch.linalg.matrix_rank(targets.T @ targets)))
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = torch.from_numpy(point).requires_grad_()
-        weights, penalty = (start * logs.exp()).split(len(priors))
+    def log_error(point: Tensor) -> Tensor:
+        weights, penalty = point.split(n_views)
         gram = sample.weighted(torch.tensordot(weights.to(grams.dtype), grams, 1))
         floor = PENALTIES[0] * weights.sum()
         inverse = (gram + (penalty + floor).expand(n_rows).diag()).inverse()
         errors = sample.left_out_errors(
             inverse @ targets, lambda rows: inverse[rows[:, :, None], rows[:, None]]
         )
-        loss = (errors.square().sum() + 1e-12).log() / 2 + pulls @ logs.square() / n_values
+        return (errors.square().sum() + 1e-12).log() / 2
+
+    start = min(starts, key=lambda point: float(log_error(point)))
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = torch.from_numpy(point).requires_grad_()
+        loss = log_error(start * logs.exp()) + pulls @ logs.square() / n_values
         return loss.item(), torch.autograd.grad(loss, logs)[0].numpy()
 
     found = minimize(

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -96,6 +97,15 @@ def rebuild(net: MemberNet, **arguments: Any) -> None:
     net.set_params(**{f"module__{name}": value for name, value in arguments.items()})
     net.verbose = verbose
     net.module_.eval()
+
+
+def copied(net: MemberNet) -> MemberNet:
+    """Return a net that trains on from `net`, and leaves that as it is."""
+    twin = deepcopy(net)
+    # A copy of an optimizer has its state, but not all else that its constructor set, as in L-BFGS.
+    state = twin.optimizer_.state_dict()
+    twin.initialize_optimizer().optimizer_.load_state_dict(state)
+    return twin
 
 
 def train(

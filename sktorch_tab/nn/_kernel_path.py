@@ -18,6 +18,8 @@ SAMPLE_PLACES, SAMPLE_STEPS = 128, 4096
 # The weight that a view has before the rows are seen: shares, places, peaks and sizes for
 # each bank, and then an outline's values and its waves.
 BANK_PRIORS, OUTLINE_PRIORS = (1.0, 0.3, 0.2, 0.2), (0.05, 0.15)
+# For a target that is nearly linear in the outlines, the factors on their values and on the rest.
+LINEAR_PRIORS = (300.0, 0.01)
 
 
 class KernelPath(MemberModule):
@@ -84,15 +86,17 @@ class KernelPath(MemberModule):
         )
 
     @property
-    def priors(self) -> list[float]:
-        """The weight of each view before the rows are seen."""
+    def priors(self) -> Tensor:
+        """The weight of each view before the rows are seen: as a rule, and for a linear target."""
         of_banks = [
             prior
             for bank in self.banks
             for prior, count in zip(BANK_PRIORS, bank.counts, strict=True)
             if count
         ]
-        return [*of_banks, *OUTLINE_PRIORS * len(self.outlines)]
+        usual = torch.tensor([*of_banks, *OUTLINE_PRIORS * len(self.outlines)])
+        factors = [*LINEAR_PRIORS[1:] * len(of_banks), *LINEAR_PRIORS * len(self.outlines)]
+        return torch.stack([usual, usual * torch.tensor(factors)]) / usual.sum()
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return outputs of shape (1, n_outputs, rows)."""
@@ -190,11 +194,13 @@ class KernelPath(MemberModule):
         distances = (along[:, None] - (points[:, None].to(x.dtype) + 0.5) / self.n_points).abs()
         near = (1 - distances * n_steps.clamp(max=self.n_points)[..., None]).relu() * valid.mT
         course = near @ x / near.sum(2, keepdim=True)
+        # The last step, and how the others differ from it, which its level would hide.
+        last = steps_at(x, lengths[:, None] - 1 - back, lengths)
         mean, whole = (x * valid).sum(1) / n_steps, torch.where(valid, x, x[:, :1])
         deviation = (((x - mean[:, None]) * valid).square().sum(1) / n_steps).sqrt()
         return [
             course.flatten(1),
-            steps_at(x, lengths[:, None] - 1 - back, lengths).flatten(1),
+            torch.cat([last[:, :1], last[:, 1:] - last[:, :1]], 1).flatten(1),
             torch.cat([mean, deviation, whole.amin(1), whole.amax(1), n_steps.log()], 1),
         ]
 

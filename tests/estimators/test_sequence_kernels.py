@@ -93,6 +93,16 @@ def test_copies_and_groups_are_left_out_together(by_groups):
     assert unsure.max(1).mean() < 0.7
 
 
+@pytest.mark.parametrize("parameters", [{}, {"cv": TimeSeriesSplit(), "max_epochs": 1}])
+def test_sliding_windows_forecast_beyond_their_range(parameters):
+    rng, steps = np.random.default_rng(0), np.arange(360)
+    series = 0.3 * rng.normal(size=360).cumsum() + 0.05 * steps + 2 * np.sin(steps / 2)
+    windows, y = np.lib.stride_tricks.sliding_window_view(series[:-1], 24), series[24:]
+    model = regressor(**parameters).fit(windows[:250], y[:250])
+    assert np.std(model.predict(windows[250:]) - y[250:]) < 0.4
+    assert covered(model, windows[250:], y[250:]) > 0.75
+
+
 OWN = np.random.default_rng(1).normal(size=(len(X), 1))
 
 
