@@ -15,7 +15,7 @@ from sktorch_tab._training.splits import NEVER_HELD, deal_folds
 from sktorch_tab.nn._kernel_path import KernelPath
 
 # The exact solution costs the cube of the rows. More rows are solved for in the span of this many.
-EXACT_ROWS, VIEW_ROWS, JUDGED_ROWS, CHUNK_ROWS = 1500, 600, 4000, 1000
+EXACT_ROWS, VIEW_ROWS, JUDGED_ROWS, CHUNK_ROWS = 1500, 600, 2000, 1000
 N_FOLDS = 5
 # The kernels are drawn to suit this many sequences, or fewer if they hold more than these values.
 SAMPLE_ROWS, SAMPLE_VALUES = 64, 2**19
