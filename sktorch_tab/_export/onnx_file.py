@@ -19,7 +19,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str], *, coverage: float | None 
     Parameters
     ----------
     model : estimator
-        A classifier or the regressor of this package, a pipeline from `make_tabular_pipeline`,
+        A classifier or a regressor of this package, a pipeline from `make_tabular_pipeline`,
         or a search over either.
     path : str or path-like
     coverage : float, default=None

@@ -117,7 +117,7 @@ def new_weights(*shape: int) -> nn.Parameter:
     if (count := torch.Size(shape).numel()) > MAX_WEIGHTS:
         raise ValueError(
             f"A layer of shape {shape} has {count:,} weights; the limit is {MAX_WEIGHTS:,}. "
-            "Ask for narrower layers or fewer members."
+            "Ask for narrower layers or a lower n_members."
         )
     return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
 
