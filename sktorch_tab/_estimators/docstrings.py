@@ -8,21 +8,39 @@ T = TypeVar("T")
 SHARED_DOCS = {
     "table_parameters": """\
 embedding_dim : int, "half" or "auto", default="auto"
-    The width of each level's vector. "half" is ceil(levels / 2). "auto" gives a column of up
-    to 16 levels one flag for each, and a larger one vectors of 8.
+    The width of the vector that is learnt for each level, or value, of a categorical column.
+    "half" is ceil(levels / 2). "auto" is one-hot for up to 16 levels, and 8 for more. Where it
+    finds too many levels for vectors, it uses their counts and target means alone.
 categorical_features : list of names or positions, or a mask, default=None
-    Columns to read as levels, besides those detected. This overrides every guess.
+    Columns to read as categorical, such as integer codes, besides those detected. This
+    overrides every guess.
 text_features : list of names or positions, or a mask, default=None
     Columns to read as free text, besides those detected.
 numeric_encoding : {"auto", "standard", "none"}, default="auto"
-    "auto" scales by median and quartiles, stops at the range seen in `fit`, and adds ramps
-    between quantiles. "standard" scales by mean and deviation. "none" leaves numbers alone.""",
+    "auto" scales by median and quartiles, stops at the range seen in `fit`, and adds straight
+    pieces between quantiles, which `resolved_params_` calls "ramps". "standard" scales by mean
+    and deviation. "none" leaves numbers alone.
+cv : "auto", int, splitter, list of index pairs or None, default="auto"
+    Which rows are held out, for stopping, calibration and intervals. Of the `n_members`
+    networks, the kth uses split k modulo the number of splits. "auto" is one fold for each, or
+    a fifth of the rows for a single one. If an explicit `cv` leaves rows out of all training,
+    the networks are refitted on every row.""",
+    "predictor_parameters": """\
+effort : {"normal", "high"}, default="normal"
+    "high" mixes more and larger designs of network, and takes several times as long.
+monotonic_cst : dict or array-like, default=None
+    1 or -1 for each column with which the prediction, or the probability of the second of two
+    classes, may only rise or only fall, and 0 for a free one.
+n_members : int, default=8
+    How many networks of each design are trained side by side and averaged.
+hidden_layer_sizes : tuple of int or "auto", default="auto"
+    "auto" follows the size of the data. `()` gives a linear model.""",
     "sequence_parameters": """\
 channels : {"auto", "first", "last"}, default="auto"
     "first" reads (samples, features, steps), as aeon and sktime have it. "auto" is "last", and
     warns if the features look like steps.
 hidden_size : int or "auto", default="auto"
-    The units of the LSTM in each direction. "auto" is 32.
+    The units of the learnt network's LSTM in each direction. "auto" is 32, if there is one.
 n_layers : int or "auto", default="auto"
     The layers of the LSTM. "auto" is one.
 conv_channels : tuple of int or "auto", default="auto"
@@ -30,25 +48,32 @@ conv_channels : tuple of int or "auto", default="auto"
 pooling : {"auto", "mean_max", "mean", "max", "last"}, default="auto"
     How its steps are summed up. "auto" is "mean_max". "last" takes each direction's final state.
 hidden_layer_sizes : tuple of int or "auto", default="auto"
-    The dense layers after the pooling. "auto" is none.""",
+    The dense layers after the pooling. "auto" is none.
+cv : "auto", int, splitter, list of index pairs or None, default="auto"
+    Which rows are held out, as its first split says. "auto" is a fifth if `early_stopping` or
+    `scoring` asks for it. With none held out, the kernels get calibration and intervals by
+    leaving each sequence out in turn, but the learnt network alone gets neither. After an
+    explicit `cv`, the model is refitted on every row.""",
     "training_parameters": """\
 activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}
     The default is "silu", and for images "relu".
 dropout : float or "auto", default="auto"
     The share of hidden units dropped in training. For tables, "auto" follows the noise in the
-    target from epoch to epoch.
+    target from epoch to epoch. For sequences it is 0.2, and for images 0.
 optimizer : "auto" or a torch.optim class, default="auto"
-    "auto" is Muon for hidden matrices and AdamW for the rest, with an input gate for tables
-    and label smoothing for sequences and images. A class steps every weight and adds nothing.
+    "auto" is AdamW, with the orthogonalised updates of Muon for the hidden layers' matrices.
+    For tables it also learns to shut out useless columns, and for sequences and images it
+    smooths the labels. A class steps every weight and adds nothing.
 learning_rate : float or "auto", default="auto"
-    The peak rate. With the default optimizer it is AdamW's, and Muon runs at 20 times it.
-    With a class, "auto" is that class's own default.
+    The peak rate. With the default optimizer it is AdamW's, and the hidden matrices take 20
+    times as much. "auto" is then at most 0.01, or 0.05 for a linear model: far below the rates
+    of gradient boosting. With a class, "auto" is that class's own default.
 weight_decay : float or "auto", default="auto"
     With the default optimizer, the decoupled decay of the layers' weights, which for tables
     "auto" raises when the held-out rows show overfitting. With a class it is passed on, and
     "auto" is that class's own default.
 schedule : {"auto", "cosine", "constant", None}, default="auto"
-    How the rate changes. None is "constant". "auto" is "cosine", unless `callbacks` holds
+    How the learning rate changes. None is "constant". "auto" is "cosine", unless `callbacks` holds
     an `LRScheduler`.
 average_weights : bool, default=True
     Whether to validate and keep a moving average of the weights.
@@ -56,12 +81,7 @@ batch_size : int or "auto", default="auto"
     "auto" follows the size of the data.
 max_epochs : int or "auto", default="auto"
     "auto" follows the number of batches in an epoch. For tables it grows while the held-out loss
-    still falls.
-cv : "auto", int, splitter, list of index pairs or None, default="auto"
-    Which rows are held out. Member k uses split k modulo the number of splits. For tables
-    "auto" is one fold a member, or a fifth of the rows for a single member. For sequences and
-    images it is a fifth if `early_stopping` or `scoring` asks for it, and otherwise none. If
-    an explicit `cv` leaves rows out of all training, the members are refitted on every row.
+    still falls, so `n_iter_` may exceed the first estimate in `resolved_params_`.
 early_stopping : bool or "auto", default="auto"
     Whether to stop when the held-out rows stop improving, and go back to the best epoch.
     "auto" does so wherever rows are held out, except for a linear model with ample rows.
@@ -83,7 +103,7 @@ verbose : bool, default=False
     "loss_parameters": """\
 loss : {"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}, \
 default="squared_error"
-    "poisson", "gamma" and "tweedie" use a log link, so they never predict below zero.
+    "poisson", "gamma" and "tweedie" model the mean's logarithm, so they never predict below zero.
 quantile : float or list of float, default=None
     The quantile that `loss="quantile"` aims at. None is the median. With a list, which needs
     one target, `predict` has a column for each, in the order given, and they never cross.
@@ -112,7 +132,7 @@ column_kinds_ : DataFrame
 feature_importances_ : ndarray of shape (n_features,)
     Each column's share of the loss that is added by shuffling columns among held-out rows.
 level_vectors_ : dict of DataFrame
-    For each column of levels, the learnt vector of each level, indexed by level.
+    For each categorical column, the learnt vector of each level, indexed by level.
 n_features_in_ : int
 feature_names_in_ : ndarray of str""",
 }

@@ -51,17 +51,17 @@ class _EitherTask:
 class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
     """Train on a target, and transform rows into the network's last hidden layer.
 
-    Rows that are alike for predicting the target end up close together. It takes no target
-    means, which would show a later model each training row's own target.
+    Rows that are alike for predicting the target end up close together. It uses no target
+    encoding, which would show a later model each training row's own target.
 
     Parameters
     ----------
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" is regression for fractions, and for more than 30 distinct whole numbers.
     n_members : int, default=1
-        Each member adds its own columns.
+        How many networks are trained side by side. Each adds its own columns.
     hidden_layer_sizes : tuple of int, default=(64, 16)
-        The last is the number of columns that each member returns.
+        The last is the number of columns that each network returns.
     <table_parameters>
     <training_parameters>
 

@@ -67,7 +67,11 @@ image_shape : tuple of int, default=None
 channels : {"auto", "first", "last"}, default="auto"
     Where an image has its channels. "auto" takes the end that has at most four.
 hidden_layer_sizes : tuple of int or "auto", default="auto"
-    The dense layers after the pooling. "auto" is none."""
+    The dense layers after the pooling. "auto" is none.
+cv : "auto", int, splitter, list of index pairs or None, default="auto"
+    Which rows are held out for stopping, calibration and intervals, as its first split says.
+    "auto" is none, or a fifth if `early_stopping` or `scoring` asks for it. After an explicit
+    `cv`, the network is refitted on every row."""
 
 
 class ImageParameters(Parameters):
@@ -189,6 +193,9 @@ class ImageClassifier(ImageEstimator, Classifier):
     `X` has shape (samples, height, width), with or without an axis of channels after the
     samples or at the end, or is flat rows with `image_shape`. Pixels are uint8 or floats, on
     the same scale in `fit` and afterwards.
+
+    Probabilities are calibrated on held-out rows, and by default there are none: set `cv` or
+    `early_stopping=True`, or pass `X_val` to `fit`.
 
     Parameters
     ----------

@@ -46,10 +46,13 @@ class SequenceClassifier(SequenceEstimator, Classifier):
 
     `X` has shape (samples, steps, features), or (samples, steps) for one feature, with short
     sequences padded at the end with NaN. It may also be a list of arrays of unequal length. NaN
-    inside a sequence is a gap. Features are scaled from the training data.
+    inside a sequence is filled in. Features are scaled from the training data.
 
-    Setting a parameter of the learnt network, from `hidden_size` to `activation`, gives that
-    network alone. Setting one of its training, or a callback, puts it beside the kernels.
+    The kernels are random filters, on whose outputs a ridge regression is solved directly. If that
+    is all, `history_` has one row. The learnt network is convolutions and a bidirectional LSTM.
+    Setting `hidden_size`, `n_layers`, `conv_channels`, `pooling`, `hidden_layer_sizes` or
+    `activation` gives that network alone. Setting a parameter of its training, such as
+    `max_epochs`, `cv` or `callbacks`, puts it beside the kernels.
 
     Parameters
     ----------
@@ -80,8 +83,8 @@ class SequenceClassifier(SequenceEstimator, Classifier):
 class SequenceRegressor(SequenceEstimator, Regressor):
     """Predicts numbers from sequences, with intervals from leave-one-out errors.
 
-    `X` and the networks are as for `SequenceClassifier`. `y` is one or several numbers for each
-    sequence, on any scale.
+    `X`, the kernels and the learnt network are as for `SequenceClassifier`. `y` is one or several
+    numbers for each sequence, on any scale.
 
     Parameters
     ----------

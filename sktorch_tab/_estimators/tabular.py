@@ -67,22 +67,15 @@ class _TablePredictor(TableEstimator):
 @documented
 @public
 class TabularClassifier(_TablePredictor, Classifier):
-    """An ensemble of embedding MLPs that classifies the rows of a raw table.
+    """An ensemble of small neural networks that classifies the rows of a raw table.
 
-    `X` is a pandas, polars or pyarrow frame, an array, a list of rows or a sparse matrix. It may
-    hold numbers, levels, times, free text and gaps. `y` is labels or a multilabel matrix.
+    `X` is a pandas, polars or pyarrow frame, an array, a list of rows or of dicts, or a sparse
+    matrix. It may hold numbers, categories, times, free text and missing values. `y` is labels or
+    a multilabel matrix.
 
     Parameters
     ----------
-    effort : {"normal", "high"}, default="normal"
-        "high" mixes more and larger networks, and takes several times as long.
-    monotonic_cst : dict or array-like, default=None
-        1 or -1 for each column with which the prediction, or the probability of the second of two
-        classes, may only rise or only fall, and 0 for a free one.
-    n_members : int, default=8
-        How many networks of each recipe are trained side by side and averaged.
-    hidden_layer_sizes : tuple of int or "auto", default="auto"
-        "auto" follows the size of the data. `()` gives a linear model.
+    <predictor_parameters>
     <table_parameters>
     <class_weight>
     <training_parameters>
@@ -105,22 +98,14 @@ class TabularClassifier(_TablePredictor, Classifier):
 @documented
 @public
 class TabularRegressor(_TablePredictor, Regressor):
-    """An ensemble of embedding MLPs that predicts numbers from the rows of a raw table.
+    """An ensemble of small neural networks that predicts numbers from the rows of a raw table.
 
     `X` is as for `TabularClassifier`. `y` is one or several numbers for each row, on any scale.
 
     Parameters
     ----------
     <loss_parameters>
-    effort : {"normal", "high"}, default="normal"
-        "high" mixes more and larger networks, and takes several times as long.
-    monotonic_cst : dict or array-like, default=None
-        1 or -1 for each column with which the prediction, or the probability of the second of two
-        classes, may only rise or only fall, and 0 for a free one.
-    n_members : int, default=8
-        How many networks of each recipe are trained side by side and averaged.
-    hidden_layer_sizes : tuple of int or "auto", default="auto"
-        "auto" follows the size of the data. `()` gives a linear model.
+    <predictor_parameters>
     <table_parameters>
     <training_parameters>
 
