@@ -21,7 +21,7 @@ from sktorch_tab._estimators.parameters import (
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.sequence_kernels import kernel_arguments
 from sktorch_tab._heads.head import Head, Outcome
-from sktorch_tab._inputs.copies import find_copies, fingerprints, joined
+from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.overlaps import overlapping_blocks
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.sequences import SequenceEncoder, change_gains, warn_if_transposed
@@ -111,9 +111,14 @@ class SequenceInput(Input):
         if is_auto(self.params.channels):
             warn_if_transposed(rows.X)
         copies = find_copies([fingerprints(rows.X.each())], targets)
-        groups = overlapping_blocks(rows.X) if rows.groups is None else rows.groups
-        self.together = joined(len(targets), copies, groups)
+        # Copies count last: a flat sequence that every group has would make one unit of all.
+        found = overlapping_blocks(rows.X) if rows.groups is None else rows.groups
+        found = copies if found is None else found
+        self.together = np.arange(len(targets)) if found is None else found
         return copies
+
+    def units(self, copies: np.ndarray | None, head: Head, targets: np.ndarray) -> np.ndarray:
+        return self.together
 
     def learn(
         self, rows: RawRows, supervision: Supervision | None, forecasts: bool

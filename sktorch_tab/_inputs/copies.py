@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 # Equal rows are a cell, which new rows will fall in too, if chance gives this share of them.
 CHANCE_SHARE = 0.25
@@ -46,15 +44,6 @@ def find_copies(columns: Sequence[np.ndarray], targets: np.ndarray) -> np.ndarra
 def originals(copies: np.ndarray | None) -> np.ndarray | slice:
     """Return the first row of each set of copies."""
     return slice(None) if copies is None else np.unique(copies, return_index=True)[1]
-
-
-def joined(n_rows: int, *numbers: np.ndarray | None) -> np.ndarray:
-    """Return a number for each row, which rows share if any chain of `numbers` links them."""
-    rows = np.arange(n_rows)
-    links = [np.unique(n, return_index=True, return_inverse=True) for n in numbers if n is not None]
-    firsts = np.concatenate([rows, *(first[places] for _, first, places in links)])
-    graph = coo_array((np.ones(len(firsts)), (np.resize(rows, len(firsts)), firsts)))
-    return connected_components(graph, directed=False)[1]
 
 
 def fingerprints(rows: Iterable[np.ndarray]) -> np.ndarray:

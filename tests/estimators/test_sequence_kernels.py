@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import Spy
+from helpers import Spy, watched
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss
@@ -101,6 +101,20 @@ def test_sliding_windows_forecast_beyond_their_range(parameters):
     model = regressor(**parameters).fit(windows[:250], y[:250])
     assert np.std(model.predict(windows[250:]) - y[250:]) < 0.4
     assert covered(model, windows[250:], y[250:]) > 0.75
+
+
+def test_a_flat_sequence_in_every_group_does_not_join_them():
+    rows = X[:60].copy()
+    rows[:6] = 0
+    model = regressor().fit(rows, RATE[:60], groups=np.arange(60) % 6)
+    assert covered(model, X[NEW], RATE[NEW]) > 0.8
+
+
+def test_an_integer_cv_holds_overlapping_windows_out_in_blocks():
+    series = np.random.default_rng(0).normal(size=120)
+    windows = np.lib.stride_tricks.sliding_window_view(series[:-1], 20)
+    ((_, held),) = watched(regressor(cv=5, max_epochs=1), windows, series[20:])
+    assert_array_equal(np.unique(held.positions // 10, return_counts=True)[1], [10, 10])
 
 
 OWN = np.random.default_rng(1).normal(size=(len(X), 1))
