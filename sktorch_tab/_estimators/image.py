@@ -17,7 +17,7 @@ from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.encoder import Encoder
-from sktorch_tab._inputs.images import ImageEncoder, read_images
+from sktorch_tab._inputs.images import ImageEncoder, had_channels_last, read_images
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._storage.records import public
@@ -100,7 +100,7 @@ class ImageInput(Input):
     def learn(
         self, rows: RawRows, supervision: Supervision | None, forecasts: bool
     ) -> tuple[ImageEncoder, Inputs]:
-        self.channels = "last" if rows.X.strides[1] < rows.X.strides[3] else "first"
+        self.channels = "last" if had_channels_last(rows.X) else "first"
         return ImageEncoder.learn(rows.X, rows.weights), {"X": rows.X}
 
     def arguments(self, encoder: ImageEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:

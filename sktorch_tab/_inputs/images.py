@@ -29,7 +29,7 @@ _MIN_PIXELS_FOR_HOT = 9
 
 
 def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.ndarray:
-    """Return images of shape (samples, channels, height, width). uint8 is not copied."""
+    """Return images of shape (samples, channels, height, width). Contiguous uint8 is not copied."""
     if isinstance(X, list | tuple):
         X = [np.asarray(image) for image in X]
         if len(shapes := sorted({image.shape for image in X})) > 1:
@@ -51,6 +51,7 @@ def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.
             "X must have shape (samples, height, width), with or without an axis of channels. "
             f"Got {images.shape}. For flat rows, set image_shape, such as (28, 28)."
         )
+    images = np.ascontiguousarray(images)  # So that the strides tell where the channels were.
     if images.ndim == 3:
         images = images[:, None]
     elif _channels_last(images.shape, channels):
@@ -61,6 +62,11 @@ def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.
             "pixels each. Resize them."
         )
     return images
+
+
+def had_channels_last(images: np.ndarray) -> bool:
+    """Return where the channels were in what `read_images` made these images of."""
+    return images.strides[1] <= images.strides[3]
 
 
 def _channels_last(shape: tuple[int, ...], channels: str) -> bool:

@@ -204,6 +204,10 @@ class _BatchNorm(nn.BatchNorm2d):
     _n_batches: float = 0
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training and x[:, 0].numel() == 1:
+            # One value has no deviation, so the statistics of earlier batches stand in.
+            state = self.running_mean, self.running_var, self.weight, self.bias
+            return functional.batch_norm(x, *state, eps=self.eps)
         if self.training:
             self._n_batches += 1
             self.momentum = max(_NORM_MOMENTUM, 1 / self._n_batches)

@@ -51,6 +51,18 @@ def test_any_layout_gives_the_same_model(model, images, parameters):
     assert_allclose(other.predict_proba(images), model.predict_proba(X), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("images", "channels"), [(X, "last"), (X[..., :1], "last"), (np.moveaxis(X, 3, 1), "first")]
+)
+def test_the_channel_axis_is_reported(images, channels):
+    assert image_classifier(max_epochs=1).fit(images, y).resolved_params_["channels"] == channels
+
+
+def test_a_batch_of_one_image_that_shrinks_to_one_pixel():
+    model = image_classifier(pooling=None, batch_size=39, max_epochs=1).fit(X[:, :3, 4:7], y)
+    assert np.isfinite(model.predict_proba(X[:, :3, 4:7])).all()
+
+
 def test_an_ambiguous_channel_axis():
     images, labels = halves((8, 8, 8))
     with pytest.raises(ValueError, match="channels='first' or channels='last'"):
