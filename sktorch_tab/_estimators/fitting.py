@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._estimators.forecasting import refreshed
-from sktorch_tab._estimators.input import Input, Trained
+from sktorch_tab._estimators.input import Input, Job, Trained
 from sktorch_tab._estimators.model import Model, Notes
 from sktorch_tab._estimators.parameters import check_unchanged, fixed_parameters, is_auto
 from sktorch_tab._estimators.raw_rows import RawRows, hold_out
@@ -22,7 +22,7 @@ from sktorch_tab._training.checkup import check_up, outcome
 from sktorch_tab._training.devices import choose_device
 from sktorch_tab._training.regularization import regularization_reached
 from sktorch_tab._training.splits import Splits
-from sktorch_tab._training.trainer import Plan, build_net, copied, train
+from sktorch_tab._training.trainer import Plan, copied, train
 from sktorch_tab._training.user_callbacks import without_held_out
 
 # With no schedule to bring it down, a rate has to be lower.
@@ -65,11 +65,11 @@ class Fit:
         held = self._encode(validation, encoder, head, "y_val") if validation else held
 
         plan = self.input.plan(encoder, len(training), self.device)
-        arguments, seed = self._arguments(encoder, head, plan, rows)
+        job = self.input.job(encoder, head, plan, rows, self.rng)
         score = None
         if held and self.params.scoring is not None:
             score = self.scorer(head, (validation or raw)[held.positions])
-        trained = self.input.train(arguments, head, plan, seed, training, held, score)
+        trained = self.input.train(replace(job, training=training, held=held), score)
         net = trained.net
         notes = self._notes(trained, encoder, splits, held, is_settled=True)
         self.input.finish(net)
@@ -95,8 +95,7 @@ class Fit:
         encoder, inputs = self.input.learn(weighted, None, forecasts=True)
         rows = EncodedRows.whole(inputs, targets, weighted.weights)
         plan = self._one_pass(encoder, len(rows))
-        arguments, seed = self._arguments(encoder, head, plan, rows)
-        net, _ = self.input.build(arguments, head, plan, seed, rows, None)
+        net, _ = self.input.build(self.input.job(encoder, head, plan, rows, self.rng))
         _, average = train(net, plan, rows, None)
         notes = self._notes(Trained(net, plan, 1), encoder, None, None, is_settled=False)
         return self._rebalanced(Model(encoder, net, head, notes, average), rows)
@@ -152,21 +151,6 @@ class Fit:
         targets = head.encode(raw.y, name)
         return EncodedRows.whole(encoder.encode(raw.X), targets, self.task.row_weights(head, raw))
 
-    def _arguments(
-        self, encoder: Encoder, head: Head, plan: Plan, rows: EncodedRows
-    ) -> tuple[dict[str, Any], int]:
-        """Return the arguments of a new module, and the seed of the order of its batches."""
-        module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
-        arguments = {
-            **self.input.arguments(encoder, head, rows),
-            "n_outputs": head.n_outputs,
-            "activation": self.params.activation,
-            "dropout": plan.dropout,
-            "output_bias": head.baseline(rows.targets, rows.weights).tolist(),
-            "seed": module_seed,
-        }
-        return arguments, order_seed
-
     def _one_pass(self, encoder: Encoder, n_rows: int) -> Plan:
         plan = self.input.plan(encoder, n_rows, self.device)
         is_default = is_auto(self.params.learning_rate) and is_auto(self.params.optimizer)
@@ -221,8 +205,9 @@ class Fit:
         )
         module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
         arguments = model.net.get_params_for("module") | {"seed": module_seed}
-        net = build_net(model.net.module, arguments, model.head, plan, order_seed)
-        self.input.start_again(net, model.net, rows)
+        job = Job(model.encoder, model.head, plan, arguments, order_seed, rows)
+        net = job.net(model.net.module, arguments)
+        self.input.start_again(net, model.net, job)
         train(net, plan, rows, None)
         return self._checked(replace(model, net=net), rows, None, is_sample=False)
 

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.docstrings import SHARED_DOCS, documented
-from sktorch_tab._estimators.input import Input
+from sktorch_tab._estimators.input import Input, Job
 from sktorch_tab._estimators.parameters import Parameters, check_value, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.regressor import Regressor
@@ -120,17 +120,9 @@ class ImageInput(Input):
             "input_limit": min(max(2 * encoder.scaled_peak, MIN_INPUT_LIMIT), INPUT_LIMIT),
         }
 
-    def build(
-        self,
-        arguments: dict[str, Any],
-        head: Head,
-        plan: Plan,
-        seed: int,
-        training: EncodedRows,
-        held: EncodedRows | None,
-    ) -> tuple[MemberNet, Mixer | None]:
-        n_steps = plan.max_epochs * math.ceil(len(training) / plan.batch_size)
-        return super().build(arguments | self._gains(n_steps), head, plan, seed, training, held)
+    def build(self, job: Job) -> tuple[MemberNet, Mixer | None]:
+        n_steps = job.plan.max_epochs * math.ceil(len(job.training) / job.plan.batch_size)
+        return job.net(ConvNet, job.arguments | self._gains(n_steps)), None
 
     def _gains(self, n_steps: int) -> dict[str, float]:
         """They change only how fast each weight is learnt, so they are the default optimizer's."""

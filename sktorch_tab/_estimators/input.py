@@ -26,6 +26,23 @@ from sktorch_tab.nn._members import MemberModule
 
 
 @dataclass(frozen=True)
+class Job:
+    """All that a new net is made of, and the rows that it is to learn from and be judged on."""
+
+    encoder: Any
+    head: Head
+    plan: Plan
+    arguments: dict[str, Any]
+    seed: int  # Of the order of the batches.
+    training: EncodedRows
+    held: EncodedRows | None = None
+
+    def net(self, module: type[MemberModule], arguments: dict[str, Any]) -> MemberNet:
+        """Return a new net on the CPU, where the rows are that set it up. Training moves it."""
+        return build_net(module, arguments, self.head, replace(self.plan, device="cpu"), self.seed)
+
+
+@dataclass(frozen=True)
 class Trained:
     """A net, and what came of its training."""
 
@@ -83,34 +100,38 @@ class Input(ABC):
     def resolved(self, encoder: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return what the parameters of this input came to, given the module's arguments."""
 
-    def build(
+    def job(
         self,
-        arguments: dict[str, Any],
+        encoder: Encoder,
         head: Head,
         plan: Plan,
-        seed: int,
-        training: EncodedRows,
-        held: EncodedRows | None,
-    ) -> tuple[MemberNet, Mixer | None]:
+        rows: EncodedRows,
+        rng: np.random.Generator,
+    ) -> Job:
+        """Return the job of a new net that learns from all `rows`."""
+        module_seed, order_seed = rng.integers(2**62, size=2).tolist()
+        arguments = {
+            **self.arguments(encoder, head, rows),
+            "n_outputs": head.n_outputs,
+            "activation": self.params.activation,
+            "dropout": plan.dropout,
+            "output_bias": head.baseline(rows.targets, rows.weights).tolist(),
+            "seed": module_seed,
+        }
+        return Job(encoder, head, plan, arguments, order_seed, rows)
+
+    def build(self, job: Job) -> tuple[MemberNet, Mixer | None]:
         """Return a new net, and what weighs its recipes if it has several."""
-        return build_net(self.module, arguments, head, plan, seed), None
+        return job.net(self.module, job.arguments), None
 
-    def train(
-        self,
-        arguments: dict[str, Any],
-        head: Head,
-        plan: Plan,
-        seed: int,
-        training: EncodedRows,
-        held: EncodedRows | None,
-        score: Callable[[np.ndarray], float] | None,
-    ) -> Trained:
+    def train(self, job: Job, score: Callable[[np.ndarray], float] | None) -> Trained:
         """Build a net and train it."""
-        net, mixer = self.build(arguments, head, plan, seed, training, held)
-        return Trained(net, plan, train(net, plan, training, held, score=score, mixer=mixer)[0])
+        net, mixer = self.build(job)
+        best_epoch, _ = train(net, job.plan, job.training, job.held, score=score, mixer=mixer)
+        return Trained(net, job.plan, best_epoch)
 
-    def start_again(self, net: MemberNet, known: MemberNet, rows: EncodedRows) -> None:
-        """Prepare a new net for all `rows`, given its twin that was validated on some."""
+    def start_again(self, net: MemberNet, known: MemberNet, job: Job) -> None:
+        """Prepare a new net for all rows, given its twin that was validated on some."""
         net.module_.start_like(known.module_)
 
     def finish(self, net: MemberNet) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sktorch_tab._estimators.input import Input, Trained
+from sktorch_tab._estimators.input import Input, Job, Trained
 from sktorch_tab._estimators.parameters import (
     Parameters,
     check_value,
@@ -33,7 +33,7 @@ from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.read_out import Solution, solve_read_out
 from sktorch_tab._training.splits import SINGLE_MEMBER_FOLDS
-from sktorch_tab._training.trainer import Plan, build_net, rebuild, train, with_defaults
+from sktorch_tab._training.trainer import Plan, rebuild, train, with_defaults
 from sktorch_tab.nn import BiLSTM
 from sktorch_tab.nn._bilstm import POOLINGS
 from sktorch_tab.nn._layers import INPUT_LIMIT
@@ -124,8 +124,8 @@ class SequenceInput(Input):
         self, rows: RawRows, supervision: Supervision | None, forecasts: bool
     ) -> tuple[SequenceEncoder, Inputs]:
         is_first = self.params.channels == "first"
-        self.encoder = SequenceEncoder.learn(rows.X, rows.weights, self.dtype, is_first)
-        return self.encoder, self.encoder.encode(rows.X)
+        encoder = SequenceEncoder.learn(rows.X, rows.weights, self.dtype, is_first)
+        return encoder, encoder.encode(rows.X)
 
     def arguments(self, encoder: SequenceEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         params = self.params
@@ -146,42 +146,25 @@ class SequenceInput(Input):
             "input_limit": INPUT_LIMIT,
         }
 
-    def build(
-        self,
-        arguments: dict[str, Any],
-        head: Head,
-        plan: Plan,
-        seed: int,
-        training: EncodedRows,
-        held: EncodedRows | None,
-    ) -> tuple[MemberNet, Mixer | None]:
+    def build(self, job: Job) -> tuple[MemberNet, Mixer | None]:
         if self.module is BiLSTM:
-            return super().build(arguments, head, plan, seed, training, held)
-        net, _ = self._solved(arguments, head, plan, seed, training)
+            return super().build(job)
+        net, _ = self._solved(job)
         if self.must_learn:
-            _add_learnt(net, arguments)
+            _add_learnt(net, job.arguments)
         return net, None
 
-    def train(
-        self,
-        arguments: dict[str, Any],
-        head: Head,
-        plan: Plan,
-        seed: int,
-        training: EncodedRows,
-        held: EncodedRows | None,
-        score: Callable[[np.ndarray], float] | None,
-    ) -> Trained:
+    def train(self, job: Job, score: Callable[[np.ndarray], float] | None) -> Trained:
         """Solve for the kernels, and add the learnt path if it is asked for or may pay."""
         if self.module is BiLSTM:
-            return super().train(arguments, head, plan, seed, training, held, score)
-        start = time.perf_counter()
-        net, solution = self._solved(arguments, head, plan, seed, training)
+            return super().train(job, score)
+        plan, training, held, start = job.plan, job.training, job.held, time.perf_counter()
+        net, solution = self._solved(job)
         known = _outcome(net, held, plan) if held else solution.left_out
-        if not (self.must_learn or _is_worth_learning(head, known, training)):
+        if not (self.must_learn or _is_worth_learning(job.head, known, training)):
             record_solution(net, time.perf_counter() - start, train=solution.in_sample, valid=known)
             return Trained(net, replace(plan, max_epochs=1), 1, None if held else known)
-        _add_learnt(net, arguments)
+        _add_learnt(net, job.arguments)
         net.module_.active = [LEARNT]
         if held and known:
             mixer = _mixer(held, known.outputs)
@@ -190,9 +173,9 @@ class SequenceInput(Input):
             return self._weighed_on_some(net, plan, training, solution)
         return self._weighed_on_all(net, plan, training, solution)
 
-    def start_again(self, net: MemberNet, known: MemberNet, rows: EncodedRows) -> None:
+    def start_again(self, net: MemberNet, known: MemberNet, job: Job) -> None:
         if self.module is SequenceMixture:
-            self._solve(net, rows, str(net.device))
+            self._solve(net, job)
             net.module_.shares.copy_(known.module_.shares)
             net.module_.active = [LEARNT]
 
@@ -220,20 +203,17 @@ class SequenceInput(Input):
             "channels": "first" if encoder.channels_first else "last",
         }
 
-    def _solved(
-        self, learnt: dict[str, Any], head: Head, plan: Plan, seed: int, rows: EncodedRows
-    ) -> tuple[MemberNet, Solution]:
+    def _solved(self, job: Job) -> tuple[MemberNet, Solution]:
         """Return a net of the kernels alone."""
-        arguments = {name: learnt[name] for name in ("output_bias", "seed")}
-        kernels = kernel_arguments(self.encoder) | {n: learnt[n] for n in ("n_outputs", "dropout")}
-        arguments |= {"kernels": kernels, "learnt": None}
-        net = build_net(SequenceMixture, arguments, head, plan, seed)
-        return net, self._solve(net, rows, plan.device)
+        shared = {name: job.arguments[name] for name in ("output_bias", "seed")}
+        read_out = {name: job.arguments[name] for name in ("n_outputs", "dropout")}
+        kernels = kernel_arguments(job.encoder) | read_out
+        net = job.net(SequenceMixture, shared | {"kernels": kernels, "learnt": None})
+        return net, self._solve(net, job)
 
-    def _solve(self, net: MemberNet, rows: EncodedRows, device: str) -> Solution:
-        path, head = net.module_.eval().recipes[KERNELS], net.criterion_.head
-        rng = np.random.default_rng(net.module__seed)
-        return solve_read_out(path, head, rows, self.together, device, rng)
+    def _solve(self, net: MemberNet, job: Job) -> Solution:
+        path, rng = net.module_.eval().recipes[KERNELS], np.random.default_rng(net.module__seed)
+        return solve_read_out(path, job.head, job.training, self.together, job.plan.device, rng)
 
     def _weighed_on_some(
         self, net: MemberNet, plan: Plan, rows: EncodedRows, solution: Solution

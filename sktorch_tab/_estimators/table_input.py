@@ -12,7 +12,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from sktorch_tab._estimators.chosen_columns import chosen_positions
 from sktorch_tab._estimators.constraints import monotone_arguments, read_signs
 from sktorch_tab._estimators.forecasting import coarse_in_time, with_forecast
-from sktorch_tab._estimators.input import Input
+from sktorch_tab._estimators.input import Input, Job
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
@@ -39,7 +39,7 @@ from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.splits import deals_own_folds
-from sktorch_tab._training.trainer import Plan, build_net, train, with_defaults
+from sktorch_tab._training.trainer import Plan, train, with_defaults
 from sktorch_tab._training.user_callbacks import uses_checkpoints
 from sktorch_tab.nn._embedding_mlp import EmbeddingMLP, embedding_widths
 from sktorch_tab.nn._mixture import Mixture
@@ -164,10 +164,6 @@ class TableInput(Input):
         return learnt
 
     def arguments(self, encoder: TableEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
-        """Those of the plain network, and for `build` the inputs that a solved path must lack."""
-        return self._plain(encoder, head, rows) | {"barred": means_beside_codes(encoder.layout)}
-
-    def _plain(self, encoder: TableEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         params, described = self.params, encoder.layout.arguments()
         width = max(width for n_rows, width in WIDTHS.items() if len(rows) >= n_rows)
         hidden = layer_sizes(params.hidden_layer_sizes, (width, width))
@@ -188,22 +184,13 @@ class TableInput(Input):
             "n_members": int(self.n_members),
         }
 
-    def build(
-        self,
-        arguments: dict[str, Any],
-        head: Head,
-        plan: Plan,
-        seed: int,
-        training: EncodedRows,
-        held: EncodedRows | None,
-    ) -> tuple[MemberNet, Mixer | None]:
-        params, arguments = self.params, dict(arguments)
-        barred = arguments.pop("barred")
+    def build(self, job: Job) -> tuple[MemberNet, Mixer | None]:
+        params, training, held = self.params, job.training, job.held
         # Recipes are weighed on held-out rows, and are one of the default optimizer's tricks.
-        has_a_say = plan.patience or training.trains is not None
+        has_a_say = job.plan.patience or training.trains is not None
         if not (self.effort and self._is_ensemble and held and has_a_say):
-            return super().build(arguments, head, plan, seed, training, held)
-        usual = with_defaults(EmbeddingMLP, arguments)
+            return super().build(job)
+        usual = with_defaults(EmbeddingMLP, job.arguments)
         shared = {name: usual.pop(name) for name in ("output_bias", "seed")}
         recipes = [
             recipe.arguments(usual, is_auto(params.hidden_layer_sizes))
@@ -213,8 +200,9 @@ class TableInput(Input):
         # A checkpoint has to fit a later fit too, which may set those parameters.
         if may_solve and not self.signs and not uses_checkpoints(params.callbacks or ()):
             recipes += linear_recipes(usual)
-        net = build_net(Mixture, {"recipes": recipes, **shared}, head, plan, seed)
-        return net, prepare(net, head, training, held, self.effort, barred)
+        net = job.net(Mixture, {"recipes": recipes, **shared})
+        barred = means_beside_codes(job.encoder.layout)
+        return net, prepare(net, job.head, training, held, self.effort, barred)
 
     def finish(self, net: MemberNet) -> None:
         # A checkpoint has to fit the net that the model keeps.
@@ -265,17 +253,9 @@ class TableInput(Input):
             plan = replace(
                 plan, schedule=decided(params.schedule, "cosine"), callbacks=(), verbose=False
             )
-            module_seed, order_seed = rng.integers(2**62, size=2).tolist()
-            arguments = self._plain(encoder, model.head, rows)
-            arguments |= {
-                "n_outputs": model.head.n_outputs,
-                "activation": params.activation,
-                "dropout": plan.dropout,
-                "output_bias": model.head.baseline(rows.targets, rows.weights).tolist(),
-                "seed": module_seed,
-                "knots": coarse_in_time(arguments["knots"], timeline),
-            }
-            net = build_net(EmbeddingMLP, arguments, model.head, plan, order_seed)
+            job = self.job(encoder, model.head, plan, rows, rng)
+            knots = coarse_in_time(job.arguments["knots"], timeline)
+            net = job.net(EmbeddingMLP, job.arguments | {"knots": knots})
             train(net, plan, training, held)
             return net
 

@@ -7,6 +7,7 @@ from helpers import every_estimator, mixed_frame, outputs, regressor, two_classe
 from numpy.testing import assert_allclose
 from skorch.callbacks import Callback
 
+from sktorch_tab import TabularRegressor
 from sktorch_tab._training import batches
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -42,6 +43,19 @@ class StopAtEpochEnd(Callback):
         self.devices |= {tensor.device.type for tensor in tensors if tensor is not None}
         if not training:
             raise FirstEpochOver
+
+
+def test_a_recipe_in_closed_form_is_solved_before_the_net_moves(monkeypatch):
+    monkeypatch.setattr("sktorch_tab._estimators.fitting.choose_device", lambda device: "meta")
+
+    def train(net, plan, *rows, **options):
+        assert (len(net.module_.recipes), net.module_.shares.is_cpu) == (3, True)
+        assert plan.device == "meta"
+        raise FirstEpochOver
+
+    monkeypatch.setattr("sktorch_tab._estimators.input.train", train)
+    with pytest.raises(FirstEpochOver):
+        TabularRegressor().fit(*mixed_frame())
 
 
 @every_estimator
