@@ -9,6 +9,7 @@ from sklearn.utils.validation import validate_data
 from sktorch_tab import (
     ColorNormalizer,
     ImageClassifier,
+    ImageRegressor,
     Log10Scaler,
     RareLevelLumper,
     SequenceClassifier,
@@ -38,18 +39,29 @@ class RowsAsSequenceNumbers(AsSequences, SequenceRegressor):
     pass
 
 
-class RowsAsImages(ImageClassifier):
+class AsImages:
     """The checks give two dimensions, so each row becomes an image one pixel high."""
 
     def _read(self, X, *, reset):
         return super()._read(validate_data(self, X, reset=reset)[:, None], reset=reset)
 
 
+class RowsAsImages(AsImages, ImageClassifier):
+    pass
+
+
+class RowsAsImageNumbers(AsImages, ImageRegressor):
+    pass
+
+
 TRANSFORMERS = [ColorNormalizer(), RareLevelLumper(), Log10Scaler()]
 TABULAR = [TabularClassifier(), TabularRegressor(), TabularEmbedder()]
 SEQUENCES = [RowsAsSequences(channels="last"), RowsAsSequenceNumbers(channels="last")]
 # The default of several hundred steps on any data would take the checks minutes.
-RESHAPED = [*SEQUENCES, RowsAsImages(max_epochs=20, conv_channels=(8, 8))]
+IMAGES = [
+    RowsAsImages(max_epochs=20, conv_channels=(8, 8)),
+    RowsAsImageNumbers(max_epochs=10, conv_channels=(32, 32)),
+]
 
 
 def exact(estimator):
@@ -68,7 +80,7 @@ def exact(estimator):
     return clone(estimator).set_params(**{k: v for k, v in settings.items() if k in known})
 
 
-@estimator_checks.parametrize_with_checks(TRANSFORMERS + TABULAR + RESHAPED)
+@estimator_checks.parametrize_with_checks(TRANSFORMERS + TABULAR + SEQUENCES + IMAGES)
 def test_scikit_learn_check(estimator, check):
     check(exact(estimator) if "sample_weight_equivalence" in repr(check) else estimator)
 

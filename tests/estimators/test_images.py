@@ -59,8 +59,8 @@ def test_the_channel_axis_is_reported(images, channels):
 
 
 def test_a_batch_of_one_image_that_shrinks_to_one_pixel():
-    model = image_classifier(pooling=None, batch_size=39, max_epochs=1).fit(X[:, :3, 4:7], y)
-    assert np.isfinite(model.predict_proba(X[:, :3, 4:7])).all()
+    model = image_classifier(pooling=None, batch_size=39, max_epochs=1).fit(X[:, :3, 4:7, 0], y)
+    assert np.isfinite(model.predict_proba(X[:, :3, 4:7, 0])).all()
 
 
 def test_an_ambiguous_channel_axis():

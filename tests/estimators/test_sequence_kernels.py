@@ -113,7 +113,7 @@ def test_a_flat_sequence_in_every_group_does_not_join_them():
 def test_an_integer_cv_holds_overlapping_windows_out_in_blocks():
     series = np.random.default_rng(0).normal(size=120)
     windows = np.lib.stride_tricks.sliding_window_view(series[:-1], 20)
-    ((_, held),) = watched(regressor(cv=5, max_epochs=1), windows, series[20:])
+    _, held = watched(regressor(cv=5, max_epochs=1), windows, series[20:])[0]
     assert_array_equal(np.unique(held.positions // 10, return_counts=True)[1], [10, 10])
 
 

@@ -13,6 +13,8 @@ from stored_models import CASES, FIXTURES, answers
 
 import sktorch_tab
 from sktorch_tab import load, to_onnx
+from sktorch_tab._storage import records, trees
+from sktorch_tab._training.stored_networks import NETWORKS
 
 FILES = sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("*/*.skops"))
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -31,6 +33,22 @@ def assert_answers_as_stored(file):
 
 def test_the_present_format_has_every_case():
     assert {f"v2/{name}" for name in CASES} <= set(FILES)
+
+
+def test_the_present_format_has_every_estimator_network_and_record(monkeypatch):
+    found = {"cycle"}  # No fit makes this any more. It comes from files of format 1.
+
+    def build(record, /, **fields):
+        found.update([record, fields.get("kind")])
+        return records.build(record, **fields)
+
+    monkeypatch.setattr(trees, "build", build)
+    for name in CASES:
+        load(FIXTURES / f"v2/{name}.skops")
+    estimators = [
+        name for name in sktorch_tab.__all__ if hasattr(getattr(sktorch_tab, name), "fit")
+    ]
+    assert not {*estimators, *NETWORKS, *records.RECORDS} - found
 
 
 @pytest.mark.parametrize("file", FILES)
