@@ -73,6 +73,26 @@ def take_inputs(inputs: Inputs, rows: Any) -> Inputs:
     return {name: data[rows] for name, data in inputs.items()}
 
 
+def batch_of(inputs: Inputs, rows: Any) -> dict[str, np.ndarray]:
+    """Return these rows as arrays. Tokens stay end to end, since one text may be very long."""
+    batch = take_inputs(inputs, rows)
+    starts = {}
+    if "tokens" in batch:
+        tokens, weights = batch["tokens"].packed(), batch["token_weights"].packed()
+        starts = {"token_starts": tokens.starts.astype(tokens.values.dtype)}
+        batch |= {"tokens": tokens.values, "token_weights": weights.values}
+    return {n: d.padded() if isinstance(d, Ragged) else d for n, d in batch.items()} | starts
+
+
+def values_per_row(inputs: Inputs) -> int:
+    """Return how many values a row of `batch_of` has on average, and at least one."""
+    n_values = sum(
+        math.ceil(data.lengths.mean()) if name.startswith("token") else math.prod(data.shape[1:])
+        for name, data in inputs.items()
+    )
+    return max(1, n_values)
+
+
 def take(data: Any, rows: Any) -> Any:
     """Return the rows at these positions, or None for None."""
     if data is None:

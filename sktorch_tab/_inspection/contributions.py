@@ -17,8 +17,8 @@ from sktorch_tab._heads.classes import Classes, Probabilities
 from sktorch_tab._heads.head import Head
 from sktorch_tab._heads.means import LogMean
 from sktorch_tab._inputs.blocks import Layout
-from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._training.batches import as_tensor, dense, values_per_row
+from sktorch_tab._inputs.rows import Inputs, Ragged, batch_of, values_per_row
+from sktorch_tab._training.batches import as_tensor
 from sktorch_tab._training.inference import chunk_rows
 from sktorch_tab.nn._paths import Path
 
@@ -86,7 +86,7 @@ class Explainer:
             yield rows, self._through_head(self._credits(inputs, rows), outputs[rows])
 
     def _batch(self, inputs: Inputs, rows: slice) -> dict[str, Any]:
-        batch = {name: as_tensor(dense(data[rows]), "cpu") for name, data in inputs.items()}
+        batch = {name: as_tensor(values, "cpu") for name, values in batch_of(inputs, rows).items()}
         return {
             n: x.to(self.module.dtype) if x.is_floating_point() else x for n, x in batch.items()
         }
@@ -114,7 +114,10 @@ class Explainer:
                 # The sums are linear in the tokens' weights, and the typical row has no tokens.
                 weights = batch["token_weights"]
                 (pulls,) = torch.autograd.grad(sums, weights, slopes, retain_graph=True)
-                places = self.token_columns[batch["tokens"].numpy()], np.arange(n_rows)[:, None]
+                places = (
+                    self.token_columns[batch["tokens"].numpy()],
+                    np.arange(n_rows).repeat(inputs["tokens"][rows].lengths),
+                )
                 np.add.at(own, places, (pulls * weights.detach()).numpy())
         return credits
 
@@ -159,8 +162,8 @@ def _typical_inputs(layout: Layout) -> Inputs:
         levels[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
     inputs: Inputs = {"X": numbers, "codes": codes}
     if layout.tokens:
-        nothing = np.zeros((TYPICAL_ROWS, 1))
-        inputs |= {"tokens": nothing.astype(np.int32), "token_weights": nothing}
+        for name, dtype in [("tokens", np.int32), ("token_weights", np.float64)]:
+            inputs[name] = Ragged.from_lengths(np.zeros(0, dtype), np.zeros(TYPICAL_ROWS, int), 0)
     return inputs
 
 

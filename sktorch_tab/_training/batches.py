@@ -1,6 +1,6 @@
 """Rows to train on, and the loader that cuts batches from whole tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sktorch_tab._inputs.evidence import Evidence
-from sktorch_tab._inputs.rows import Inputs, Ragged, take
+from sktorch_tab._inputs.rows import Inputs, Ragged, batch_of, take, values_per_row
 from sktorch_tab._training.splits import Splits
 from sktorch_tab.nn._members import ALL
 
@@ -100,7 +100,7 @@ class EncodedRows(Dataset):
 
     def __getitem__(self, index: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
         rows = self.positions[[index]]
-        inputs = {name: dense(data[rows])[0] for name, data in self.inputs.items()}
+        inputs = {name: _padded(data[rows])[0] for name, data in self.inputs.items()}
         return inputs, self.targets[rows[0]]
 
 
@@ -121,7 +121,10 @@ class WeightedBatch(tuple):
 
 
 class Loader:
-    """Batches of `EncodedRows`, shuffled if there is a generator to shuffle with."""
+    """Batches of `EncodedRows`, shuffled if there is a generator to shuffle with.
+
+    Loaders that are given the same `resident` put an array that they share on the device once.
+    """
 
     def __init__(
         self,
@@ -130,19 +133,20 @@ class Loader:
         device: str = "cpu",
         dtype: torch.dtype = torch.float32,
         rng: np.random.Generator | None = None,
+        resident: dict[int, tuple[np.ndarray, Tensor]] | None = None,
     ) -> None:
         self.rows, self.device, self.rng = dataset, torch.device(device), rng
         self.batch_size = batch_size
-        targets = dataset.targets
-        arrays = {**dataset.inputs, "_targets": targets, **_weight_factors(dataset)}
+        self.ragged = {n: data for n, data in dataset.inputs.items() if isinstance(data, Ragged)}
+        arrays = {name: data for name, data in dataset.inputs.items() if name not in self.ragged}
+        arrays |= {"_targets": dataset.targets, **_weight_factors(dataset)}
         arrays |= {} if dataset.offsets is None else {"_offsets": dataset.offsets}
-        resident = _fits(arrays, self.device)
-        self.data = {
-            name: data
-            if isinstance(data, Ragged)
-            else as_tensor(data, self.device if resident else "cpu")
-            for name, data in arrays.items()
-        }
+        known = {} if resident is None else resident
+        new = {id(array): array for array in arrays.values() if id(array) not in known}
+        home = self.device if _fits(new.values(), self.device) else "cpu"
+        # The array is kept beside its tensor, so that no other takes its identity.
+        known |= {key: (array, as_tensor(array, home)) for key, array in new.items()}
+        self.data = {name: known[id(array)][1] for name, array in arrays.items()}
         self.dtype = dtype
         n_batches = BLOCK_VALUES // (values_per_row(arrays) * batch_size)
         self.block_size = batch_size * max(n_batches, 1)
@@ -158,7 +162,11 @@ class Loader:
                 yield from self._batches(order[start : start + self.block_size], members)
 
     def _batches(self, rows: np.ndarray, members: slice) -> Iterator[WeightedBatch]:
-        block = {name: self._gather(data, rows) for name, data in self.data.items()}
+        places = torch.from_numpy(rows)
+        block = {
+            name: self._sent(data.index_select(0, places.to(data.device, non_blocking=True)))
+            for name, data in self.data.items()
+        }
         factors = [block.pop(name) for name in ("_weights", "_trains") if name in block]
         weights: Any = [None] * len(rows)
         if factors:
@@ -170,22 +178,16 @@ class Loader:
         inputs = {name: tensor.split(self.batch_size) for name, tensor in block.items()}
         for index, target in enumerate(targets):
             batch = WeightedBatch(({name: parts[index] for name, parts in inputs.items()}, target))
+            own = rows[index * self.batch_size :][: self.batch_size]
+            for name, values in batch_of(self.ragged, own).items():
+                batch[0][name] = self._sent(torch.from_numpy(values))
             batch.offsets = batch[0].pop("_offsets", None)
             batch.weights, batch.members = weights[index], members
             yield batch
 
-    def _gather(self, data: Tensor | Ragged, rows: np.ndarray) -> Tensor:
-        if isinstance(data, Ragged):
-            block = torch.from_numpy(data[rows].padded())
-        else:
-            block = data.index_select(0, torch.from_numpy(rows).to(data.device, non_blocking=True))
+    def _sent(self, block: Tensor) -> Tensor:
         dtype = self.dtype if block.is_floating_point() else block.dtype
         return block.to(self.device, dtype, non_blocking=True)
-
-
-def dense(data: np.ndarray | Ragged) -> np.ndarray:
-    """Return rows as one array."""
-    return data.padded() if isinstance(data, Ragged) else data
 
 
 def as_tensor(array: np.ndarray, device: Any) -> Tensor:
@@ -194,9 +196,8 @@ def as_tensor(array: np.ndarray, device: Any) -> Tensor:
     return torch.from_numpy(array if shareable else array.copy()).to(device)
 
 
-def values_per_row(inputs: Inputs) -> int:
-    """Return how many values a row has once padded, and at least one."""
-    return max(1, sum(int(np.prod(data.shape[1:])) for data in inputs.values()))
+def _padded(data: np.ndarray | Ragged) -> np.ndarray:
+    return data.padded() if isinstance(data, Ragged) else data
 
 
 def _weight_factors(rows: EncodedRows) -> dict[str, np.ndarray]:
@@ -214,8 +215,8 @@ def _weight_factors(rows: EncodedRows) -> dict[str, np.ndarray]:
     return factors
 
 
-def _fits(arrays: Inputs, device: torch.device) -> bool:
+def _fits(arrays: Iterable[np.ndarray], device: torch.device) -> bool:
     if device.type != "cuda":
         return True
-    size = sum(data.nbytes for data in arrays.values() if not isinstance(data, Ragged))
+    size = sum(array.nbytes for array in arrays)
     return size <= RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]

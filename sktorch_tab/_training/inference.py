@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktorch_tab._inputs.rows import Inputs
-from sktorch_tab._training.batches import EncodedRows, as_tensor, dense, values_per_row
+from sktorch_tab._inputs.rows import Inputs, batch_of, values_per_row
+from sktorch_tab._training.batches import EncodedRows, as_tensor
 from sktorch_tab.nn._members import ALL, MemberModule
 
 # A chunk's activations should stay in the processor's cache.
@@ -60,8 +60,8 @@ def by_chunks(
             module = module.for_many_rows(members, n_rows)
         for start in range(0, n_rows, chunk):
             batch = {
-                name: as_tensor(dense(data[start : start + chunk]), device)
-                for name, data in inputs.items()
+                name: as_tensor(values, device)
+                for name, values in batch_of(inputs, slice(start, start + chunk)).items()
             }
             batch = {name: x.to(dtype) if x.is_floating_point() else x for name, x in batch.items()}
             outputs.append(function(module, batch))

@@ -41,6 +41,7 @@ class MemberNet(NeuralNet):
         self.progress = 0.0  # The share of the present training that is done.
         # What the user's callbacks must remember from one call of `partial_fit` to the next.
         self.carried: dict[str, Any] = {}
+        self.resident: dict[int, Any] = {}  # What the loaders of a training have on the device.
 
     @property
     def dtype(self) -> torch.dtype:
@@ -64,11 +65,9 @@ class MemberNet(NeuralNet):
     def get_iterator(self, dataset: Any, training: bool = False) -> Any:
         if not isinstance(dataset, EncodedRows):
             return super().get_iterator(dataset, training)
-        if training:
-            return Loader(
-                dataset, self.batch_size, self.device, self.dtype, self.iterator_train__rng
-            )
-        return Loader(dataset, self.iterator_valid__batch_size, self.device, self.dtype)
+        size = self.batch_size if training else self.iterator_valid__batch_size
+        rng = self.iterator_train__rng if training else None
+        return Loader(dataset, size, self.device, self.dtype, rng, self.resident)
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Self:
         """Train as skorch does, but let Ctrl-C through."""

@@ -13,8 +13,9 @@ import torch
 from skorch.callbacks import Callback
 
 from sktorch_tab._heads.head import Head
+from sktorch_tab._inputs.rows import values_per_row
 from sktorch_tab._training.averaging import WeightAverage
-from sktorch_tab._training.batches import EncodedRows, values_per_row
+from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.losses import MemberLoss
 from sktorch_tab._training.measuring import Measure, Progress, diverged
@@ -166,7 +167,7 @@ def train(
         move_to_cpu(net)
         net.module_.eval().zero_grad()
         net.module_.active = list(range(len(net.module_.recipes)))
-        net.callbacks, net.callbacks_ = None, []
+        net.callbacks, net.callbacks_, net.resident = None, [], {}
         for epoch in net.history[-net.max_epochs :]:
             epoch["batches"] = []
     if not all(weight.isfinite().all() for weight in net.module_.parameters()):

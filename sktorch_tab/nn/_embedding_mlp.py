@@ -67,7 +67,8 @@ class EmbeddingMLP(Path):
         For each categorical column, the frequencies of the codes from 1 up.
     n_tokens : int, default=0
         The size of the vocabulary behind the keywords `tokens` and `token_weights`, which
-        have shape (rows, tokens) and are padded with a weight of zero.
+        have shape (rows, tokens) and are padded with a weight of zero. With the keyword
+        `token_starts`, which says where each row begins, they lie end to end instead.
     bag_width : int, default=16
         The width of each token's vector.
     gate_groups : sequence of int, default=None
@@ -269,7 +270,9 @@ class EmbeddingMLP(Path):
             if isinstance(group, range):
                 assert self.bag
                 is_own = (inputs["tokens"] >= group.start) & (inputs["tokens"] < group.stop)
-                vectors = self.bag(inputs["tokens"], inputs["token_weights"] * is_own)[members]
+                vectors = self.bag(
+                    inputs["tokens"], inputs["token_weights"] * is_own, inputs.get("token_starts")
+                )[members]
                 yield weight[..., -vectors.shape[1] :] @ vectors
                 continue
             features = [feature for source in group for feature in features_of[source]]
@@ -439,11 +442,12 @@ class EmbeddingMLP(Path):
         dtype: torch.dtype,
         tokens: Tensor | None = None,
         token_weights: Tensor | None = None,
+        token_starts: Tensor | None = None,
     ) -> Tensor | None:
         """Return the vectors of the levels, if `codes` are given, and then those of the tokens."""
         own = [self.embeddings(codes)] if self.embeddings and codes is not None else []
         if self.bag:
-            own.append(self.bag(tokens, token_weights))
+            own.append(self.bag(tokens, token_weights, token_starts))
         return pick(_joined(own, 1), members, dtype) if own else None
 
 

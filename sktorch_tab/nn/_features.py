@@ -205,14 +205,17 @@ class Embeddings(nn.Module):
 class Bag(nn.Module):
     """A weighted sum of learnt token vectors.
 
-    Maps tokens and weights of shape (rows, tokens) to (members, width, rows).
+    Maps tokens and weights of shape (rows, tokens) to (members, width, rows). With the `starts`
+    of the rows, they lie end to end instead.
     """
 
     def __init__(self, n_tokens: int, width: int, n_members: int) -> None:
         super().__init__()
         self.weight = new_weights(n_tokens, n_members, width)
 
-    def forward(self, tokens: Tensor, weights: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, weights: Tensor, starts: Tensor | None = None) -> Tensor:
         table = self.weight.flatten(1).to(weights.dtype)
-        sums = functional.embedding_bag(tokens, table, mode="sum", per_sample_weights=weights)
+        sums = functional.embedding_bag(
+            tokens, table, starts, mode="sum", per_sample_weights=weights
+        )
         return sums.T.unflatten(0, self.weight.shape[1:])
