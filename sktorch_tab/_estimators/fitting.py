@@ -206,9 +206,7 @@ class Fit:
         module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
         arguments = model.net.get_params_for("module") | {"seed": module_seed}
         job = Job(model.encoder, model.head, plan, arguments, order_seed, rows)
-        net = job.net(model.net.module, arguments)
-        self.input.start_again(net, model.net, job)
-        train(net, plan, rows, None)
+        net = self.input.train_again(job, model.net)
         return self._checked(replace(model, net=net), rows, None, is_sample=False)
 
     def _notes(

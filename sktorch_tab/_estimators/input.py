@@ -130,9 +130,12 @@ class Input(ABC):
         best_epoch, _ = train(net, job.plan, job.training, job.held, score=score, mixer=mixer)
         return Trained(net, job.plan, best_epoch)
 
-    def start_again(self, net: MemberNet, known: MemberNet, job: Job) -> None:
-        """Prepare a new net for all rows, given its twin that was validated on some."""
+    def train_again(self, job: Job, known: MemberNet) -> MemberNet:
+        """Return a net that learnt from all rows, given its twin that was validated on some."""
+        net = job.net(known.module, job.arguments)
         net.module_.start_like(known.module_)
+        train(net, job.plan, job.training, None)
+        return net
 
     def finish(self, net: MemberNet) -> None:
         """Take out of a trained net what it does not use."""

@@ -173,11 +173,15 @@ class SequenceInput(Input):
             return self._weighed_on_some(net, plan, training, solution)
         return self._weighed_on_all(net, plan, training, solution)
 
-    def start_again(self, net: MemberNet, known: MemberNet, job: Job) -> None:
-        if self.module is SequenceMixture:
-            self._solve(net, job)
-            net.module_.shares.copy_(known.module_.shares)
-            net.module_.active = [LEARNT]
+    def train_again(self, job: Job, known: MemberNet) -> MemberNet:
+        """Kernels that were poor on a split's few rows may be good on all, and regain weight."""
+        if self.module is BiLSTM:
+            return super().train_again(job, known)
+        net = job.net(SequenceMixture, job.arguments)
+        solution = self._solve(net, job)
+        _set_share(net, float(known.module_.shares[LEARNT]))
+        net.module_.active = [LEARNT]
+        return self._weighed_on_all(net, job.plan, job.training, solution).net
 
     def default_plan(self, encoder: SequenceEncoder, n_rows: int) -> Plan:
         largest = max(BATCH_SIZE, min(n_rows // 100, LARGEST_BATCH))
@@ -239,7 +243,7 @@ class SequenceInput(Input):
     def _weighed_on_all(
         self, net: MemberNet, plan: Plan, rows: EncodedRows, solution: Solution
     ) -> Trained:
-        """The learnt path's own rows flatter it, so they can only lower its usual weight."""
+        """The learnt path's own rows flatter it, so they can only lower the weight it has."""
         best_epoch, _ = train(net, plan, rows, None)
         if solution.left_out:
             judges = replace(rows, parts=[MemberRows(solution.positions, ALL)])
@@ -248,7 +252,7 @@ class SequenceInput(Input):
             share = _mixer(judges, each[KERNELS]).best_shares(
                 net.criterion_.head, {place: torch.from_numpy(o).T for place, o in each.items()}
             )[LEARNT]
-            _set_share(net, min(share, USUAL_SHARE))
+            _set_share(net, min(share, float(net.module_.shares[LEARNT])))
         return Trained(net, plan, best_epoch, solution.left_out)
 
 
