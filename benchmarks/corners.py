@@ -1,4 +1,4 @@
-"""Fits that could be slow for their size, each beside a like one that is not. The data is made up."""
+"""Fits that could be slow for their size, each beside one that is not, on made-up data."""
 
 import argparse
 

@@ -73,6 +73,11 @@ def take_inputs(inputs: Inputs, rows: Any) -> Inputs:
     return {name: data[rows] for name, data in inputs.items()}
 
 
+def is_tokens(name: str) -> bool:
+    """Return whether this input has a value for each token."""
+    return name.startswith("token")
+
+
 def batch_of(inputs: Inputs, rows: Any) -> dict[str, np.ndarray]:
     """Return these rows as arrays. Tokens stay end to end, since one text may be very long."""
     batch = take_inputs(inputs, rows)
@@ -87,7 +92,7 @@ def batch_of(inputs: Inputs, rows: Any) -> dict[str, np.ndarray]:
 def values_per_row(inputs: Inputs) -> int:
     """Return how many values a row of `batch_of` has on average, and at least one."""
     n_values = sum(
-        math.ceil(data.lengths.mean()) if name.startswith("token") else math.prod(data.shape[1:])
+        math.ceil(data.lengths.mean()) if is_tokens(name) else math.prod(data.shape[1:])
         for name, data in inputs.items()
     )
     return max(1, n_values)

@@ -41,7 +41,8 @@ def importances(
             some = replace(
                 rows, parts=[MemberRows(rng.permutation(positions)[:n_rows], member)], trains=None
             )
-            inputs, targets = batch = next(iter(Loader(some, n_rows, dtype=module.dtype)))
+            batch = next(iter(Loader(some, n_rows, dtype=module.dtype)))
+            inputs, targets = batch.inputs, batch[1]
             sums = module.first_layer(**inputs, members=member)
             before = head.losses(module.finish(sums, member), targets, 0.0)
             credits = [(column, 1.0) for column in inputs_of] + _token_credits(

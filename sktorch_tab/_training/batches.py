@@ -11,7 +11,7 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sktorch_tab._inputs.evidence import Evidence
-from sktorch_tab._inputs.rows import Inputs, Ragged, batch_of, take, values_per_row
+from sktorch_tab._inputs.rows import Inputs, Ragged, batch_of, is_tokens, take, values_per_row
 from sktorch_tab._training.splits import Splits
 from sktorch_tab.nn._members import ALL
 
@@ -107,6 +107,8 @@ class EncodedRows(Dataset):
 class WeightedBatch(tuple):
     """skorch's pair of inputs and targets, which also knows who is trained on it and how much."""
 
+    # The first of the pair, and the tokens, whose lengths skorch would take for a mistake.
+    inputs: dict[str, Tensor]
     weights: Tensor | None = None  # Of shape (members or 1, rows), and 1 on average.
     members: slice = ALL
     offsets: Tensor | None = None  # As in `EncodedRows`.
@@ -177,11 +179,12 @@ class Loader:
         targets = block.pop("_targets").split(self.batch_size)
         inputs = {name: tensor.split(self.batch_size) for name, tensor in block.items()}
         for index, target in enumerate(targets):
-            batch = WeightedBatch(({name: parts[index] for name, parts in inputs.items()}, target))
-            own = rows[index * self.batch_size :][: self.batch_size]
-            for name, values in batch_of(self.ragged, own).items():
-                batch[0][name] = self._sent(torch.from_numpy(values))
-            batch.offsets = batch[0].pop("_offsets", None)
+            own = {name: parts[index] for name, parts in inputs.items()}
+            ragged = batch_of(self.ragged, rows[index * self.batch_size :][: self.batch_size])
+            own |= {name: self._sent(torch.from_numpy(values)) for name, values in ragged.items()}
+            offsets = own.pop("_offsets", None)
+            batch = WeightedBatch(({n: x for n, x in own.items() if not is_tokens(n)}, target))
+            batch.inputs, batch.offsets = own, offsets
             batch.weights, batch.members = weights[index], members
             yield batch
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 PRECISIONS = {"bfloat16": torch.bfloat16, "float32": torch.float32, "float64": torch.float64}
-_NATIVE_BFLOAT16 = ("avx512_bf16", "amx_bf16")
+_NATIVE_BFLOAT16 = ("avx512_bf16", "amx_bf16", "bf16", "sve_bf16")  # Two of x86, two of ARM.
 
 
 def choose_device(device: Any) -> str:

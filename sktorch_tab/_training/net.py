@@ -121,9 +121,9 @@ class MemberNet(NeuralNet):
             self.module_.train(training)
             self.criterion_.train(training)
         if self.precision != "bfloat16":
-            return self.module_.recipe_outputs(**batch[0], members=batch.members)
+            return self.module_.recipe_outputs(**batch.inputs, members=batch.members)
         with torch.autocast(batch[1].device.type, torch.bfloat16):
-            return self.module_.recipe_outputs(**batch[0], members=batch.members).float()
+            return self.module_.recipe_outputs(**batch.inputs, members=batch.members).float()
 
     def _losses(self, outputs: Tensor, batch: WeightedBatch) -> Tensor:
         """Return the loss of each recipe."""

@@ -43,6 +43,8 @@ class AutoOptimizer(torch.optim.Optimizer):
             "rule": "adam",
             "pull": GATE_PULL,
             "dtype": dtype,
+            # Only in such a group does loading a state move the step counts with the weights.
+            "fused": True,
         }
         super().__init__(params, defaults)
 

@@ -55,7 +55,7 @@ class Refresh(Callback):
     def on_batch_begin(self, net: Any, batch: Any = None, **kwargs: Any) -> None:
         with torch.no_grad():
             before, after = (
-                module.member_outputs(**batch[0]).mean(0, keepdim=True)
+                module.member_outputs(**batch.inputs).mean(0, keepdim=True)
                 for module in (self.judge_, net.module_.eval())
             )
             shares = before.new_tensor(SHARES)[:, None, None]

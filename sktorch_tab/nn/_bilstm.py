@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sktorch_tab.nn._dropout import draw_seed
-from sktorch_tab.nn._layers import KNEE, ONNX_OPSET, add_constants, bend, seeded
+from sktorch_tab.nn._layers import KNEE, ONNX_OPSET, add_constants, bend, full_precision, seeded
 from sktorch_tab.nn._members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
 from sktorch_tab.nn._steps import GAP_REACH, changes_of, filled, valid_steps
 
@@ -141,7 +141,9 @@ class BiLSTM(MemberModule):
         for conv in self.convs:
             x, lengths = conv(x, lengths)
             x = ACTIVATIONS[self.activation](x)
-        states, last = self._read(x, lengths)
+        # Under autocast, cuDNN would run the LSTM in float16, whose gradients vanish unscaled.
+        with full_precision(X):
+            states, last = self._read(x.to(X.dtype), lengths)
         valid = valid_steps(x, lengths)
         steps = torch.cat([states, x.to(states.dtype)], 2) if self.convs else states
         pooled = [

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sktorch_tab.nn._kernel_bank import KernelBank
-from sktorch_tab.nn._layers import add_constants, bend
+from sktorch_tab.nn._layers import add_constants, bend, full_precision
 from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator
 from sktorch_tab.nn._steps import changes_of, filled, lengths_of, may_look, steps_at, valid_steps
 
@@ -101,7 +101,7 @@ class KernelPath(MemberModule):
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return outputs of shape (1, n_outputs, rows)."""
         # Three digits are too few for the thresholds.
-        with torch.autocast("cuda" if X.is_cuda else "cpu", enabled=False):
+        with full_precision(X):
             features = self.standardized(self.statistics(X)) * self.share
             return self.dense(self.dense.dropout(features).T[None])
 

@@ -37,6 +37,11 @@ def bend(x: torch.Tensor, limit: float | None, knee: float) -> torch.Tensor:
     return limit * shares * (1 + shares.square()).rsqrt()
 
 
+def full_precision(x: torch.Tensor) -> torch.autocast:
+    """Return a context in which autocast leaves tensors on the device of `x` alone."""
+    return torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False)
+
+
 def add_constants(module: nn.Module, **constants: torch.Tensor | None) -> None:
     """Give `module` tensors that follow it to a device, but are not stored with its weights."""
     for name, values in constants.items():

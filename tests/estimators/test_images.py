@@ -267,7 +267,7 @@ def test_intervals_from_held_out_rows(parameters, keywords):
 
 
 def test_no_intervals_by_default():
-    with pytest.raises(ValueError, match="by default for images. Set cv"):
+    with pytest.raises(ValueError, match=r"by default for images. Set cv"):
         image_regressor(max_epochs=1).fit(DISCS, RADII).predict_interval(DISCS)
 
 

@@ -1,13 +1,33 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from helpers import every_estimator, mixed_frame, outputs, regressor, two_classes
+from helpers import (
+    every_estimator,
+    image_classifier,
+    mixed_frame,
+    outputs,
+    regressor,
+    sequence_classifier,
+    two_classes,
+)
 from numpy.testing import assert_allclose
+from pretend_gpu import on_gpu, pretend_gpu, tensors_in
+from sklearn.base import clone
+from sklearn.model_selection import TimeSeriesSplit
 from skorch.callbacks import Callback
 
-from sktorch_tab import TabularRegressor
+from sktorch_tab import (
+    ImageRegressor,
+    SequenceClassifier,
+    SequenceRegressor,
+    TabularClassifier,
+    TabularEmbedder,
+    TabularRegressor,
+)
+from sktorch_tab._inputs.rows import take
 from sktorch_tab._training import batches
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -21,7 +41,12 @@ def test_cuda_without_a_gpu_warns_once(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "precision"), [({"amx_bf16": True}, "bfloat16"), ({"avx2": True}, "float32")]
+    ("flags", "precision"),
+    [
+        ({"amx_bf16": True}, "bfloat16"),
+        ({"neon": True, "bf16": True}, "bfloat16"),
+        ({"avx2": True}, "float32"),
+    ],
 )
 def test_bfloat16_only_where_it_is_native(monkeypatch, flags, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
@@ -82,6 +107,80 @@ def test_blocks_do_not_change_the_batches(monkeypatch):
     expected = regressor().fit(X, y, np.arange(1, 301)).predict(X)
     monkeypatch.setattr(batches, "BLOCK_VALUES", 200)
     assert_allclose(regressor().fit(X, y, np.arange(1, 301)).predict(X), expected)
+
+
+def table(n_rows=150):
+    X, y = mixed_frame(n_rows)
+    shops, days = [f"s{i % 30}" for i in range(n_rows)], pd.date_range("2020", periods=n_rows)
+    return X.assign(shop=shops, day=days), y
+
+
+def with_text():
+    X, y = mixed_frame(600)
+    return X.assign(text=[f"some words w{i % 70} w{i % 13}" for i in range(600)]), y
+
+
+def labelled(X, y):
+    return X, y > np.median(y)
+
+
+def sequences():
+    X, y = two_classes(sequence_classifier, 60)
+    return [x[: 6 + row % 5] for row, x in enumerate(np.tile(X, 8))], y
+
+
+TRAININGS = {
+    "default": (TabularRegressor(n_members=2), table),
+    "text": (TabularClassifier(n_members=2, max_epochs=2), lambda: labelled(*with_text())),
+    "monotone": (regressor(monotonic_cst={"size": 1}, loss="quantile", quantile=[0.2, 0.8]), table),
+    "time split": (TabularRegressor(n_members=2, cv=TimeSeriesSplit(2), max_epochs=2), table),
+    "Adam": (regressor(optimizer=torch.optim.Adam), table),
+    "L-BFGS": (regressor(optimizer=torch.optim.LBFGS, learning_rate=0.01, max_epochs=1), table),
+    "embedder": (TabularEmbedder(n_members=2, max_epochs=2), table),
+    "kernels": (SequenceClassifier(channels="last"), sequences),
+    "both paths": (SequenceRegressor(channels="last", max_epochs=2, cv=3), sequences),
+    "LSTM": (sequence_classifier(max_epochs=2), sequences),
+    "images": (image_classifier(max_epochs=2), lambda: two_classes(image_classifier)),
+    "image numbers": (ImageRegressor(max_epochs=2, cv=3), lambda: two_classes(image_classifier)),
+}
+
+
+@pytest.mark.parametrize("name", TRAININGS)
+def test_a_whole_life_keeps_the_devices_apart(name, monkeypatch):
+    model, (X, y) = clone(TRAININGS[name][0]).set_params(random_state=0), TRAININGS[name][1]()
+    many = X * 8 if isinstance(X, list) else take(X, np.arange(1000) % len(y))
+    methods = ("transform", "predict_proba", "predict")
+    method = next(method for method in methods if hasattr(model, method))
+    with pretend_gpu(monkeypatch, free_bytes=0 if name == "Adam" else 2**30):
+        assert model.fit(X, y).device_ == "cuda"
+        if hasattr(model, "partial_fit"):
+            model.partial_fit(X, y).partial_fit(X, y)
+        expected = getattr(model, method)(many)
+        assert not any(
+            map(
+                on_gpu,
+                tensors_in(model.net_.module_.state_dict(), model.net_.optimizer_.state_dict()),
+            )
+        )
+    assert_allclose(getattr(pickle.loads(pickle.dumps(model)), method)(many), expected, atol=1e-3)
+
+
+def test_the_stand_in_refuses_what_a_gpu_does(monkeypatch):
+    with pretend_gpu(monkeypatch):
+        there = torch.ones(2).to("cuda")
+        for mistake in (there.numpy, lambda: there + torch.ones(2)):
+            with pytest.raises(AssertionError, match=r"GPU|two devices"):
+                mistake()
+
+
+def test_training_and_validation_share_one_upload(monkeypatch):
+    uploads, as_tensor = [], batches.as_tensor
+    monkeypatch.setattr(
+        batches, "as_tensor", lambda a, to: uploads.append((a.shape, to)) or as_tensor(a, to)
+    )
+    with pretend_gpu(monkeypatch):
+        regressor().fit(np.random.default_rng(0).normal(size=(100, 7)), np.arange(100))
+    assert uploads.count(((100, 7), torch.device("cuda"))) == 1
 
 
 @needs_gpu
