@@ -116,6 +116,10 @@ class NeuralEstimator(Parameters):
         """Check `X`, and return it as something with a `shape` from which rows can be taken."""
         raise NotImplementedError
 
+    def _request(self, X: Any) -> Any:
+        """Check rows that are to be predicted, and return them in any form that `Model` takes."""
+        return self._read(X, reset=False)
+
     def _input(self) -> Input:
         raise NotImplementedError
 
@@ -136,7 +140,7 @@ class NeuralEstimator(Parameters):
 
     def _outputs(self, X: Any) -> np.ndarray:
         model = self._fitted
-        return model.outputs(X if isinstance(model, _Scored) else self._read(X, reset=False))
+        return model.outputs(X if isinstance(model, _Scored) else self._request(X))
 
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         is_first = not self.__sklearn_is_fitted__()

@@ -58,7 +58,7 @@ class Regressor(RegressorMixin, NeuralEstimator):
         """
         model = self._fitted
         check_value("coverage", coverage, [SHARE])
-        return model.intervals(self._read(X, reset=False), coverage)
+        return model.intervals(self._request(X), coverage)
 
     @explains_eval_set
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

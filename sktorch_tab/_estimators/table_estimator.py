@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.table_input import TableInput, TableParameters
 from sktorch_tab._frames.containers import match_records, read_frame
+from sktorch_tab._frames.one_row import OneRow
 from sktorch_tab._frames.records import is_records
 from sktorch_tab._inputs.tables.encoder import TableEncoder
 from sktorch_tab._inspection.columns import column_kinds, level_vectors
@@ -65,6 +66,13 @@ class TableEstimator(TableParameters, NeuralEstimator):
             self, X, reset=reset, accept_sparse="csc", ensure_all_finite="allow-nan"
         )
         return sparse.csc_array(matrix, dtype=np.float64)
+
+    def _request(self, X: Any) -> Any:
+        if row := OneRow.of_record(self._labels, X):
+            return row
+        table = self._read(X, reset=False)
+        is_one = isinstance(table, pd.DataFrame) and len(table) == 1
+        return OneRow.of_frame(table) if is_one else table
 
     def _check_labels(self, labels: pd.Index) -> None:
         """scikit-learn checks the order of the columns only where their names are text."""

@@ -41,7 +41,7 @@ class _TablePredictor(TableEstimator):
                 f"A column of X is named {BASELINE!r}, like the last column of the "
                 "contributions. Rename it and fit again."
             )
-        rows, known = self._read(X, reset=False), (model.head, self._encoder.layout, len(labels))
+        rows, known = self._request(X), (model.head, self._encoder.layout, len(labels))
         usual = Explainer(model.net.module_, *known)
         values = np.empty((rows.shape[0], len(usual.baseline), len(labels) + 1))
         values[..., -1] = usual.baseline

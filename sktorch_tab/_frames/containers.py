@@ -71,8 +71,15 @@ def read_frame(estimator: BaseEstimator, X: Any, *, reset: bool) -> pd.DataFrame
     if not reset and is_records(X):
         return match_records(estimator, X)
     frame = as_pandas(X)
-    validate_data(estimator, frame, reset=reset, skip_check_array=True)
+    if reset or not _has_known_names(estimator, frame):
+        validate_data(estimator, frame, reset=reset, skip_check_array=True)
     return frame
+
+
+def _has_known_names(estimator: BaseEstimator, frame: pd.DataFrame) -> bool:
+    """scikit-learn's check takes longer than predicting a row, so it is left to explain faults."""
+    known = getattr(estimator, "feature_names_in_", None)
+    return known is not None and known.tolist() == frame.columns.tolist()
 
 
 def like_input(transformer: Any, X: Any, columns: list[Any]) -> Any:

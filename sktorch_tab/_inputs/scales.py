@@ -94,18 +94,23 @@ class Scale:
         np.maximum(scaled, self.low * self.spread, out=scaled)
         np.minimum(scaled, self.high * self.spread, out=scaled)
         scaled /= self.spread
-        scaled[np.isnan(scaled)] = self.fill
+        np.copyto(scaled, self.fill, where=np.isnan(scaled))
         return scaled
 
 
-def scale_in_onnx(graph: Graph, values: str, scales: Sequence[Scale]) -> str:
+def stacked(scales: Sequence[Scale | None]) -> Scale:
+    """Return a scale for each place on the last axis, as one. None leaves its values alone."""
+    present = [scale or Scale(low=-np.inf, high=np.inf) for scale in scales]
+    fields = np.array([(s.center, s.spread, s.low, s.high, s.fill) for s in present], float)
+    return Scale(*fields.reshape(-1, 5).T.copy())
+
+
+def scale_in_onnx(graph: Graph, values: str, scales: Sequence[Scale | None]) -> str:
     """Apply one scale to each place on the last axis, as `Scale.apply` does, and give float32."""
-    center, spread, low, high, fill = np.array(
-        [(s.center, s.spread, s.low, s.high, s.fill) for s in scales]
-    ).T
-    scaled = graph("Div", graph("Sub", values, center), spread)
-    clipped = graph("Min", graph("Max", scaled, low), high)
-    return graph.cast(graph("Where", graph("IsNaN", values), fill, clipped), np.float32)
+    each = stacked(scales)
+    scaled = graph("Div", graph("Sub", values, each.center), each.spread)
+    clipped = graph("Min", graph("Max", scaled, each.low), each.high)
+    return graph.cast(graph("Where", graph("IsNaN", values), each.fill, clipped), np.float32)
 
 
 def _quantiles(ordered: np.ndarray, n_bins: int) -> np.ndarray:

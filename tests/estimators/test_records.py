@@ -160,3 +160,15 @@ def test_transformers(transformer, form, output):
     found, expected = fitted.transform(ONE[form](frame.iloc[:1, ::-1])), fitted.transform(frame[:1])
     assert type(found) is type(expected)
     assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("dtypes", ["numpy", "numpy_nullable", "pyarrow"])
+def test_one_row_is_encoded_as_it_is_among_many(dtypes):
+    frame = X.assign(narrow=X["count"].astype("float32") / 7, kind=X["color"].astype("category"))
+    model = classifier().fit(frame, y > 1)
+    frame = frame if dtypes == "numpy" else frame.convert_dtypes(dtype_backend=dtypes)
+    many = model._encoder.encode(pd.concat([frame] * 2))
+    for row in [0, *frame.isna().to_numpy().argmax(0)]:
+        for sent in (frame.iloc[[row]], frame.iloc[[row]].to_dict("records")[0]):
+            for name, values in model._encoder.encode(model._request(sent)).items():
+                assert_array_equal(values, many[name][[row]])

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from sktorch_tab._frames.one_row import OneRow
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block
 from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, Search
@@ -69,6 +70,10 @@ class Column(ABC):
     @abstractmethod
     def read(self, column: Any) -> Any:
         """Return the values of new rows."""
+
+    def read_one(self, row: OneRow) -> Any:
+        """Return what `read` does. A kind may do without a column where the value is plain."""
+        return self.read(row.column(self.position))
 
     def read_quietly(self, column: Any) -> Any:
         """Return what `read` does, without its warnings."""

@@ -12,15 +12,19 @@ import pandas as pd
 from scipy import sparse
 
 from sktorch_tab._frames.levels import level_key
+from sktorch_tab._frames.one_row import OneRow
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import CodeBlock, Layout, NumberBlock
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.rows import Inputs, Ragged
-from sktorch_tab._inputs.scales import Scale, scale_in_onnx
+from sktorch_tab._inputs.scales import Scale, scale_in_onnx, stacked
 from sktorch_tab._inputs.tables.column import Column, column_at
 from sktorch_tab._inputs.tables.feed import UsualFeed, check_feeds
 from sktorch_tab._inputs.tables.statistics import Statistics
 from sktorch_tab._storage.records import stored
+
+# Up to this many rows, a step over all the numbers at once is quicker than one for each.
+FEW_ROWS = 128
 
 
 @stored("table")
@@ -67,6 +71,8 @@ class TableEncoder(Encoder):
 
     def read(self, table: Any) -> dict[int, Any]:
         """Return the values of each reading that is used."""
+        if isinstance(table, OneRow):
+            return {place: reading.read_one(table) for place, reading in self.used.items()}
         read = {place: reading.read(reading.take(table)) for place, reading in self.used.items()}
         check_feeds(self.feeds, self.used, table, read)
         return read
@@ -80,18 +86,21 @@ class TableEncoder(Encoder):
         self, read: dict[int, Any], statistics: Iterable[np.ndarray], n_rows: int, order: Any
     ) -> Inputs:
         """Return the inputs, made a block at a time so that only the result is ever held whole."""
-        layout, matrices = self.layout, []
-        numbers = np.empty((n_rows, len(layout.numbers)), self.dtype, order)
+        layout, matrices, are_few = self.layout, [], n_rows <= FEW_ROWS
+        numbers = np.empty((n_rows, len(layout.numbers)), float if are_few else self.dtype, order)
         codes = np.empty((n_rows, len(layout.codes)), np.int32, order)
         free_numbers, free_codes = iter(numbers.T), iter(codes.T)
         own = chain.from_iterable(r.encode(read[place]) for place, r in self.used.items())
         for block, values in zip(layout.blocks, chain(own, statistics), strict=True):
             if isinstance(block, NumberBlock):
-                next(free_numbers)[:] = block.scale.apply(values) if block.scale else values
+                scale = None if are_few else block.scale
+                next(free_numbers)[:] = scale.apply(values) if scale else values
             elif isinstance(block, CodeBlock):
                 next(free_codes)[:] = values
             else:
                 matrices.append(values)
+        if are_few:
+            numbers = self._scales.apply(numbers).astype(self.dtype, order)
         inputs: Inputs = {"X": numbers, "codes": codes}
         if matrices:
             matrix = sparse.hstack(matrices, format="csr")
@@ -99,6 +108,10 @@ class TableEncoder(Encoder):
             inputs["tokens"] = Ragged.from_lengths(matrix.indices, lengths, 0)
             inputs["token_weights"] = Ragged.from_lengths(matrix.data, lengths, 0)
         return inputs
+
+    @cached_property
+    def _scales(self) -> Scale:
+        return stacked([block.scale for block in self.layout.numbers])
 
     def widths(self) -> dict[str, Any]:
         described = self.layout.arguments()
@@ -154,9 +167,7 @@ class TableEncoder(Encoder):
             else:
                 numbers.append(graph.cast(value, np.float64))
         if numbers:
-            scales = [
-                block.scale or Scale(low=-np.inf, high=np.inf) for block in self.layout.numbers
-            ]
+            scales = [block.scale for block in self.layout.numbers]
             parts.append(scale_in_onnx(graph, graph("Concat", *numbers, axis=1), scales))
         return graph("Concat", *parts, axis=1)
 

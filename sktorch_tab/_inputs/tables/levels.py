@@ -9,6 +9,7 @@ import pandas as pd
 
 from sktorch_tab._frames.level_index import LevelIndex, exact_levels
 from sktorch_tab._frames.levels import count_levels, distinct_values, level_key
+from sktorch_tab._frames.one_row import PLAIN_LEVELS, OneRow
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block, CodeBlock
 from sktorch_tab._inputs.tables.column import Column, Lesson
@@ -92,6 +93,11 @@ class LevelColumn(Column):
 
     def read(self, column: pd.Series) -> np.ndarray:
         return look_up(column, self._index)
+
+    def read_one(self, row: OneRow) -> np.ndarray:
+        if type(value := row.values[self.position]) in PLAIN_LEVELS:
+            return np.array([self._index.find(value)], np.int32)
+        return super().read_one(row)
 
     def read_quietly(self, column: pd.Series) -> np.ndarray:
         return self.read(column)

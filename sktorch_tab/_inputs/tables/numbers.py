@@ -1,5 +1,6 @@
 """Columns of numbers, also where they come as text."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._frames.numbers import check_finite, read_numbers
+from sktorch_tab._frames.one_row import PLAIN_NUMBERS, OneRow
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.tables.code_amounts import CodeAmount
 from sktorch_tab._inputs.tables.column import Column
@@ -64,6 +66,15 @@ class NumberColumn(Quantity):
         if self.percent_range:
             return self._as_percentages(read_numbers(column))
         return read_numbers(column) - float(self.origin) if self.origin else read_numbers(column)
+
+    def read_one(self, row: OneRow) -> np.ndarray:
+        value = row.values[self.position]
+        if not (self.origin or self.style or self.percent_range):
+            if value is None:
+                return np.array([np.nan])
+            if type(value) in PLAIN_NUMBERS and not math.isinf(value):
+                return np.array([float(value)])
+        return super().read_one(row)
 
     def excess(self, values: np.ndarray) -> np.ndarray | float:
         scale = dict(self.views).get(Value())

@@ -65,7 +65,7 @@ class Quantity(Column):
         return [NumberBlock(v.words, (self.position,), s.knots, s) for v, s in self.views]
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        return list(self.through((view for view, _ in self.views), values))
+        return [view.of(values) for view, _ in self.views]
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return [view.to_onnx(graph, values) for view, _ in self.views]
