@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from sklearn.model_selection import train_test_split
-from skorch import NeuralNetClassifier
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
-from timing import timed
+from stock_nets import stock_net
+from timing import Results, limited, options, timed
 
 from sktorch_tab import TabularClassifier
 from sktorch_tab.datasets import make_stars
@@ -35,7 +35,7 @@ class PlainNetwork(torch.nn.Module):
 
 
 def main():
-    torch.set_num_threads(1)
+    results = Results(options(__doc__, has_folder=False).parse_args().out / "classic_recipe.csv")
     X, y = make_stars(return_X_y=True, random_state=0)
     frame = star_pipeline()[:-1].fit_transform(X)
     codes = frame.select_dtypes("str").apply(lambda column: column.factorize()[0] + 1)
@@ -48,22 +48,25 @@ def main():
         model.fit(frame.iloc[train], y[train], X_val=frame.iloc[held], y_val=y[held])
 
     def stock():
-        NeuralNetClassifier(
+        stock_net(
             PlainNetwork(codes.max().tolist(), 4),
-            criterion=torch.nn.CrossEntropyLoss,
             optimizer=CLASSIC["optimizer"],
             lr=CLASSIC["learning_rate"],
             batch_size=CLASSIC["batch_size"],
             max_epochs=CLASSIC["max_epochs"],
             train_split=predefined_split(Dataset(array[held], y[held])),
-            iterator_train__shuffle=True,
-            verbose=0,
         ).fit(array[train], y[train])
 
-    # The first round warms up.
-    seconds = np.array([[timed(fit)[1] for fit in (ours, stock)] for _ in range(8)])[1:]
-    print("median seconds: sktorch-tab {:.2f}, stock skorch {:.2f}".format(*np.median(seconds, 0)))
-    print(f"{np.median(seconds[:, 1] / seconds[:, 0]):.2f} times as fast")
+    def measure():
+        return {"fit_s": timed(ours)[1], "stock_s": timed(stock)[1]}
+
+    with limited(1):
+        measure()  # A warm-up.
+        for repeat in range(7):
+            results.measure({"repeat": repeat}, measure)
+    seconds = results.read()[["fit_s", "stock_s"]]
+    print("median seconds: sktorch-tab {:.2f}, stock skorch {:.2f}".format(*seconds.median()))
+    print(f"{(seconds['stock_s'] / seconds['fit_s']).median():.2f} times as fast")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 """Loss and fit time under monotonic constraints, beside CatBoost and our own free model."""
 
-import argparse
-from pathlib import Path
-
 from scipy.stats import gmean
 from table_peers import OURS
 from tables import measure, read_tables
-from timing import Results
+from timing import Results, options
 
 # What the subject suggests. A classifier's signs are for the second of its sorted labels.
 CONSTRAINTS = {
@@ -27,17 +24,14 @@ def measure_one(model, split, classify, signs):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Results, default="out/constraints.csv")
-    parser.add_argument("--models", nargs="+", default=[OURS, "unconstrained", "CatBoost"])
-    args = parser.parse_args()
+    args = options(__doc__, models=[OURS, "unconstrained", "CatBoost"]).parse_args()
+    results = Results(args.out / "constraints.csv")
     for table, classify, split in read_tables(args.folder):
         for model in args.models if table in CONSTRAINTS else ():
             key = {"table": table, "model": model}
-            args.results.measure(key, measure_one, model, split, classify, CONSTRAINTS[table])
+            results.measure(key, measure_one, model, split, classify, CONSTRAINTS[table])
     for column in ("loss", "fit_s"):
-        found = args.results.read().pivot(index="table", columns="model", values=column)
+        found = results.read().pivot(index="table", columns="model", values=column)
         ratios = found.rdiv(found[OURS], axis=0).drop(columns=OURS)
         print(f"Our {column} against", ratios.apply(gmean).round(3).to_dict())
 

@@ -4,16 +4,13 @@ The time is for 10,000 rows on one thread, beside CatBoost's `ShapValues` on a p
 Shapley values are exact and interventional, of the same model, on tables of up to ten columns.
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from catboost import Pool
 from scipy.special import comb, logit
 from table_peers import catboost, ours, text_columns
 from tables import read_tables
-from timing import Results, limited, median_seconds, timed
+from timing import Results, limited, median_seconds, options, timed
 
 TIMED_ROWS, MAX_COLUMNS = 10_000, 10
 EXPLAINED_ROWS, BACKGROUND_ROWS = 24, 200
@@ -64,17 +61,16 @@ def measure(split, classify):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser = options(__doc__)
     parser.add_argument("--tables", nargs="+", help="names of the tables, if not all")
-    parser.add_argument("--results", type=Results, default="out/contributions.csv")
     args = parser.parse_args()
+    results = Results(args.out / "contributions.csv")
     with limited(1):
         for table, classify, split in read_tables(args.folder):
             if not args.tables or table in args.tables:
-                args.results.measure({"table": table}, measure, split, classify)
-    results = args.results.read().set_index("table")
-    print(results.assign(ratio=results["seconds"] / results["catboost_s"]).round(3).to_string())
+                results.measure({"table": table}, measure, split, classify)
+    found = results.read().set_index("table")
+    print(found.assign(ratio=found["seconds"] / found["catboost_s"]).round(3).to_string())
 
 
 if __name__ == "__main__":

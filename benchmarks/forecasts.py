@@ -6,15 +6,12 @@ All rows up to an origin train, and the next horizon tests. Each result is appen
 file as it arrives, so a second run resumes the first.
 """
 
-import warnings
-
 import numpy as np
 import pandas as pd
-from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import TimeSeriesSplit
 from table_peers import OURS, SeasonalNaive, dated_catboost, dated_lightgbm, ours
-from tables import parse_arguments
-from timing import limited, timed
+from tables import figures, parse_arguments
+from timing import Results
 
 N_ORIGINS = 3
 TIME_SPLIT = f"{OURS}, time split"
@@ -40,14 +37,8 @@ def read_splits(folder, table):
 
 
 def measure(name, table, split, seed, threads):
-    X, y, X_test, y_test = split
-    model, coverage = MODELS[name](X, table, seed, threads), np.nan
-    with limited(threads), warnings.catch_warnings(action="ignore"):
-        seconds = timed(model.fit, X, y)[1]
-        loss = root_mean_squared_error(y_test, model.predict(X_test))
-        if name not in PEERS:
-            coverage = y_test.between(*model.predict_interval(X_test).T).mean()
-    return {"loss": loss, "fit_s": seconds, "coverage": coverage}
+    model = MODELS[name](split[0], table, seed, threads)
+    return figures(model, split, "rmse", threads, has_intervals=name not in PEERS)
 
 
 def warm_up(names):
@@ -64,8 +55,8 @@ def summary(results):
     errors = loss.sub(loss.filter(PEERS).min(axis=1), axis=0)
     times = seconds.sub(seconds.get("CatBoost", np.nan), axis=0)
     coverage = results.groupby(["table", "model"])["coverage"].mean().unstack()
-    for figures in (errors, times, coverage):
-        figures.loc["**All**"] = figures.mean(skipna=False)
+    for values in (errors, times, coverage):
+        values.loc["**All**"] = values.mean(skipna=False)
     lines = [
         "| Table | Model | RMSE against the best peer | 90% intervals cover "
         "| Fit time against CatBoost |",
@@ -84,7 +75,8 @@ def summary(results):
 
 
 def main():
-    args = parse_arguments(__doc__, "out/forecasts.csv", MODELS)
+    args = parse_arguments(__doc__, MODELS)
+    results = Results(args.out / "forecasts.csv")
     settings = {"seed": args.seed, "threads": args.threads}
     warm_up(args.models)
     manifest = pd.read_csv(args.folder / "manifest.csv")
@@ -92,9 +84,9 @@ def main():
         for origin, split in enumerate(read_splits(args.folder, table)):
             for name in args.models:
                 key = {"table": table.name, "origin": origin, "model": name, **settings}
-                args.results.measure(key, measure, name, table, split, *settings.values())
-    results = args.results.read().query("seed == @args.seed and threads == @args.threads")
-    print(summary(results[results["table"].isin(manifest["name"])]))
+                results.measure(key, measure, name, table, split, *settings.values())
+    found = results.read().query("seed == @args.seed and threads == @args.threads")
+    print(summary(found[found["table"].isin(manifest["name"])]))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
 """Test scores and fit times for images, beside networks in stock skorch and ridge on the pixels.
 
-Without a file, it runs the colour tasks of `image_tasks.py`. With one, it runs MNIST from
-an .npz with X_train, y_train, X_test and y_test, as uint8 in the original order.
+`colour` runs the tasks of `image_tasks.py`, and needs no data. For `mnist`, the folder holds
+`mnist.npz` with X_train, y_train, X_test and y_test, as uint8 in the original order.
 """
 
-import argparse
 from itertools import product
-from pathlib import Path
 
 import image_tasks
 import numpy as np
@@ -16,8 +14,8 @@ from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from skorch import NeuralNetClassifier, NeuralNetRegressor
-from timing import Results, timed
+from stock_nets import stock_net
+from timing import limited, options, run_parts, timed
 
 from sktorch_tab import ImageClassifier, ImageRegressor
 
@@ -43,17 +41,7 @@ def stock(seed):
     torch.manual_seed(seed)
     nn = torch.nn
     layers = nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 26 * 26, 128), nn.ReLU()
-    net = NeuralNetClassifier(
-        nn.Sequential(*layers, nn.Linear(128, 10)),
-        criterion=nn.CrossEntropyLoss,
-        optimizer=torch.optim.Adam,
-        lr=0.001,
-        batch_size=32,
-        max_epochs=5,
-        train_split=None,
-        iterator_train__shuffle=True,
-        verbose=0,
-    )
+    net = stock_net(nn.Sequential(*layers, nn.Linear(128, 10)), max_epochs=5)
     return make_pipeline(FunctionTransformer(lambda X: X[:, None] / np.float32(255)), net)
 
 
@@ -85,17 +73,7 @@ def stock_for_colour(X, y, is_classes, seed):
         layers += nn.ReLU(), nn.MaxPool2d(2)
     n_outputs = y.max() + 1 if is_classes else y[0].size
     layers += nn.Flatten(), nn.Linear(64 * 4 * 4, 128), nn.ReLU(), nn.Linear(128, n_outputs)
-    net = (NeuralNetClassifier if is_classes else NeuralNetRegressor)(
-        nn.Sequential(*layers),
-        criterion=nn.CrossEntropyLoss if is_classes else nn.MSELoss,
-        optimizer=torch.optim.Adam,
-        lr=0.001,
-        batch_size=32,
-        max_epochs=STOCK_UPDATES * 32 // len(X),
-        train_split=None,
-        iterator_train__shuffle=True,
-        verbose=0,
-    )
+    net = stock_net(nn.Sequential(*layers), is_classes, max_epochs=STOCK_UPDATES * 32 // len(X))
     if not is_classes:
         if y.ndim == 1:  # Otherwise the loss would compare every output with every target.
             net.module.append(nn.Flatten(0))
@@ -135,8 +113,8 @@ def measure_colour(name, task, n_train, side, seed):
     }
 
 
-def run_colour(results, seed):
-    tasks = image_tasks.CLASSES + image_tasks.NUMBERS
+def colour(results, args):
+    seed, tasks = args.seed, image_tasks.CLASSES + image_tasks.NUMBERS
     for (n_train, side), task, name in product(SIZES, tasks, COLOUR_MODELS):
         key = {"model": name, "task": task.__name__, "images": n_train, "side": side, "seed": seed}
         results.measure(key, measure_colour, name, task, n_train, side, seed)
@@ -144,28 +122,25 @@ def run_colour(results, seed):
     print(table.round(3).to_string())
 
 
-def run_mnist(results, seed, file):
-    data = dict(np.load(file))
+def mnist(results, args):
+    seed, data = args.seed, dict(np.load(args.folder / "mnist.npz"))
     for name, n_train, n_test in [
         *((name, 20_000, 2000) for name in MODELS),
         ("sktorch-tab", 60_000, 10_000),
     ]:
         key = {"model": name, "images": n_train, "seed": seed}
         results.measure(key, measure, name, data, n_train, n_test, seed)
-    print(results.read().round(4).to_string(index=False))
+    results.show()
+
+
+PARTS = {part.__name__: part for part in (colour, mnist)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, nargs="?")
-    parser.add_argument("--results", type=Results)
+    parser = options(__doc__, parts=PARTS)
     parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    torch.set_num_threads(1)
-    if args.file:
-        run_mnist(args.results or Results("out/images.csv"), args.seed, args.file)
-    else:
-        run_colour(args.results or Results("out/colour_images.csv"), args.seed)
+    with limited(1):
+        run_parts("images", PARTS, parser.parse_args())
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 The data is made up, and nothing was tuned on it. CatBoost gets a pandas frame already prepared.
 """
 
-import argparse
 import subprocess
 import sys
 from functools import cache, partial
@@ -18,7 +17,7 @@ from made_up import mixed_table
 from predictions import onnx_call
 from sklearn.neural_network import MLPRegressor
 from table_peers import catboost
-from timing import Results, limited, median_seconds, timed, with_peak
+from timing import Results, limited, median_seconds, options, timed, with_peak
 
 from sktorch_tab import (
     ColorNormalizer,
@@ -160,10 +159,10 @@ def compare(call, baseline_name, baseline):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Results, default="out/interfaces.csv")
+    parser = options(__doc__, has_folder=False)
     parser.add_argument("--rows", type=int, nargs="*", default=[1000, 20_000], help="to fit on")
     args = parser.parse_args()
+    results = Results(args.out / "interfaces.csv")
     with limited(1), TemporaryDirectory() as folder:
         cases = [("none", 0, imports())]
         for container, convert in CONTAINERS.items():
@@ -171,10 +170,10 @@ def main():
             cases += [(container, n, estimator(convert, n, Path(folder))) for n in args.rows]
         for container, n_rows, calls in cases:
             for name, *comparison in calls:
-                args.results.measure(
+                results.measure(
                     {"call": name, "input": container, "rows": n_rows}, compare, *comparison
                 )
-    print(args.results.read().sort_values("ratio", ascending=False).round(2).to_string(index=False))
+    print(results.read().sort_values("ratio", ascending=False).round(2).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -4,16 +4,15 @@ The folder holds `motor_claims.parquet`, whose first 75% train, and `tables`, wh
 for `tables.py`. Each part appends to a CSV file of its own, so a second run resumes the first.
 """
 
-import argparse
 import warnings
-from pathlib import Path
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import mean_pinball_loss, mean_poisson_deviance, mean_tweedie_deviance
 from table_peers import MODELS, OURS
 from tables import read_tables, warm_up
-from timing import Results, limited, timed
+from timing import limited, options, run_parts, timed
 
 POWER, COVERAGE = 1.5, 0.9
 LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
@@ -118,47 +117,42 @@ def regression_tables(folder):
     return [(name, split) for name, classify, split in read_tables(folder) if not classify]
 
 
-def tweedie(results, folder, names):
-    for table, settings in PORTFOLIOS.items():
-        for name in names:
-            results.measure({"table": table, "model": name}, measure_tweedie, name, settings)
+def tweedie(results, args):
+    for (table, settings), name in product(PORTFOLIOS.items(), args.models):
+        results.measure({"table": table, "model": name}, measure_tweedie, name, settings)
+    results.show()
 
 
-def intervals(results, folder, names):
-    for table, split in regression_tables(folder / "tables"):
+def intervals(results, args):
+    for table, split in regression_tables(args.folder / "tables"):
         results.measure({"table": table}, measure_intervals, split)
+    results.show()
 
 
-def quantiles(results, folder, names):
-    runs = {name: (name, QUANTILES[name]) for name in names if name in QUANTILES}
-    if OURS in names:
+def quantiles(results, args):
+    runs = {name: (name, QUANTILES[name]) for name in args.models if name in QUANTILES}
+    if OURS in args.models:
         runs[f"{OURS}, median only"] = OURS, {"loss": "quantile"}
-    for table, split in regression_tables(folder / "tables"):
+    for table, split in regression_tables(args.folder / "tables"):
         for label, run in runs.items():
             results.measure({"table": table, "model": label}, measure_quantiles, *run, split)
+    results.show()
 
 
-def motor(results, folder, names):
-    for name in names:
-        results.measure({"model": name}, measure_motor, name, folder / "motor_claims.parquet")
+def motor(results, args):
+    for name in args.models:
+        results.measure({"model": name}, measure_motor, name, args.folder / "motor_claims.parquet")
+    results.show()
 
 
 PARTS = {part.__name__: part for part in (tweedie, intervals, quantiles, motor)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Path, default="out/pricing")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--models", nargs="+", choices=TWEEDIE, default=list(TWEEDIE))
-    args = parser.parse_args()
+    args = options(__doc__, parts=PARTS, models=TWEEDIE).parse_args()
     warm_up(args.models)
     with limited(1), warnings.catch_warnings(action="ignore"):
-        for part in args.parts:
-            results = Results(args.results / f"{part}.csv")
-            PARTS[part](results, args.folder, args.models)
-            print(results.read().to_string(index=False))
+        run_parts("pricing", PARTS, args)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,7 @@ The folder holds NAME.npz files with X_train, y_train, X_test and y_test, of sha
 (samples, steps, features) and padded at the end with NaN.
 """
 
-import argparse
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,11 +12,14 @@ from aeon.classification.convolution_based import MiniRocketClassifier, MultiRoc
 from aeon.regression.convolution_based import MiniRocketRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from skorch import NeuralNetClassifier
 from skorch.dataset import ValidSplit
-from timing import Results, limited, timed, with_peak
+from stock_nets import stock_net
+from timing import limited, options, run_parts, timed, with_peak
 
 from sktorch_tab import SequenceClassifier, SequenceRegressor
+
+# The numbers of rows and of steps.
+GROWTH = [(2000, 100), (20_000, 100), (200, 1000), (200, 10_000)]
 
 
 class PublishedBiLSTM(torch.nn.Module):
@@ -40,16 +41,11 @@ class PublishedBiLSTM(torch.nn.Module):
 
 def classic(X, y, seed):
     torch.manual_seed(seed)
-    net = NeuralNetClassifier(
+    net = stock_net(
         PublishedBiLSTM(X.shape[2], y.max() + 1),
-        criterion=torch.nn.CrossEntropyLoss,
-        optimizer=torch.optim.Adam,
-        lr=0.001,
         batch_size=12,
         max_epochs=15,
         train_split=ValidSplit(0.3, stratified=True, random_state=seed),
-        iterator_train__shuffle=True,
-        verbose=0,
     )
     return make_pipeline(FunctionTransformer(lambda X: np.float32(np.nan_to_num(X))), net)
 
@@ -117,27 +113,27 @@ def grow(n_rows, n_steps):
     return {"fit_s": seconds, "peak_mb": megabytes, "input_mb": X.nbytes / 2**20}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--out", type=Path, default="out")
-    parser.add_argument("--models", nargs="+", choices=CLASSIFIERS, default=list(CLASSIFIERS))
-    args = parser.parse_args()
-    sets, tasks, growth = (
-        Results(args.out / f"sequence_{name}.csv") for name in ("sets", "tasks", "growth")
-    )
+def sets(results, args):
     for path, seed, name in product(sorted(args.folder.glob("*.npz")), range(3), args.models):
         key = {"set": path.stem, "model": name, "seed": seed}
-        sets.measure(key, classify, name, np.load(path), seed)
-    for task, seed, name in product(("frequency", "amplitude", "delay"), range(3), REGRESSORS):
-        tasks.measure({"task": task, "model": name, "seed": seed}, regress, name, task, seed)
-    for n_rows, n_steps in [(2000, 100), (20_000, 100), (200, 1000), (200, 10_000)]:
-        growth.measure({"rows": n_rows, "steps": n_steps}, grow, n_rows, n_steps)
+        results.measure(key, classify, name, np.load(path), seed)
     figures = ["accuracy", "fit_s", "predict_s"]
-    print(sets.read().pivot_table(figures, "set", "model", margins=True).round(3).to_string())
-    print(tasks.read().pivot_table("1 - R²", "task", "model").round(4).to_string())
-    print(growth.read().round(1).to_string(index=False))
+    print(results.read().pivot_table(figures, "set", "model", margins=True).round(3).to_string())
 
+
+def tasks(results, args):
+    for task, seed, name in product(("frequency", "amplitude", "delay"), range(3), REGRESSORS):
+        results.measure({"task": task, "model": name, "seed": seed}, regress, name, task, seed)
+    print(results.read().pivot_table("1 - R²", "task", "model").round(4).to_string())
+
+
+def growth(results, args):
+    for n_rows, n_steps in GROWTH:
+        results.measure({"rows": n_rows, "steps": n_steps}, grow, n_rows, n_steps)
+    results.show()
+
+
+PARTS = {part.__name__: part for part in (sets, tasks, growth)}
 
 if __name__ == "__main__":
-    main()
+    run_parts("sequences", PARTS, options(__doc__, parts=PARTS, models=CLASSIFIERS).parse_args())

@@ -5,9 +5,7 @@ The folder is laid out as for `tables.py`. Its manifest also has each table's `m
 Each result is appended to a CSV file as it arrives, so a second run resumes the first.
 """
 
-import argparse
 from itertools import product
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -15,7 +13,7 @@ from scipy.stats import gmean
 from table_peers import EFFORTS
 from table_report import plain_ticks
 from tables import measure, read_tables, warm_up
-from timing import Results
+from timing import Results, options
 
 N_TABARENA_TABLES = 51
 BASELINE = "CAT (default)"
@@ -102,12 +100,10 @@ def plot(table, n_tables):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Results, default="out/tabarena.csv")
+    parser = options(__doc__, efforts=EFFORTS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
-    parser.add_argument("--efforts", nargs="+", choices=EFFORTS, default=list(EFFORTS))
     args = parser.parse_args()
+    results = Results(args.out / "tabarena.csv")
     metrics = pd.read_csv(args.folder / "manifest.csv", index_col="name")["metric"]
     published = pd.read_csv(args.folder / "published.csv")
     models = [EFFORTS[effort] for effort in args.efforts]
@@ -115,13 +111,13 @@ def main():
     for name, seed in product(models, args.seeds):
         for table, classify, split in read_tables(args.folder):
             key = {"table": table, "model": name, "seed": seed}
-            args.results.measure(key, measure, name, split, classify, seed, 1, metrics[table])
-    results = args.results.read().query(
+            results.measure(key, measure, name, split, classify, seed, 1, metrics[table])
+    found = results.read().query(
         "model in @models and seed in @args.seeds and table in @metrics.index"
     )
-    table = standings(results, published)
+    table = standings(found, published)
     print("", summary(table, published, args.seeds), caveat(len(metrics)), sep="\n")
-    plot(table, len(metrics)).savefig(args.results.path.with_suffix(".png"), dpi=110)
+    plot(table, len(metrics)).savefig(results.path.with_suffix(".png"), dpi=110)
 
 
 if __name__ == "__main__":

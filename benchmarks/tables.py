@@ -5,16 +5,14 @@ line of it, with a column `target`. The first `train_rows` rows train and the re
 Each result is appended to a CSV file as it arrives, so a second run resumes the first.
 """
 
-import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from table_peers import EFFORTS, MODELS
 from table_report import plot, summary
-from timing import Results, limited, timed
+from timing import Results, limited, options, timed
 
 METRICS = {
     "rmse": lambda model, X, y: root_mean_squared_error(y, model.predict(X)),
@@ -37,13 +35,19 @@ def read_split(path, train_rows):
 
 
 def measure(name, split, classify, seed=0, threads=1, metric=None, **parameters):
-    """Return the test loss, the seconds of the fit, and what our 90% intervals cover."""
+    """Return the `figures` of the model of this name."""
+    model = MODELS[name](split[0], classify, seed, threads).set_params(**parameters)
+    metric = metric or ("log_loss" if classify else "rmse")
+    return figures(model, split, metric, threads, name in EFFORTS.values() and not classify)
+
+
+def figures(model, split, metric, threads, has_intervals):
+    """Return the test loss, the seconds of the fit, and what 90% intervals cover."""
     X, y, X_test, y_test = split
-    model = MODELS[name](X, classify, seed, threads).set_params(**parameters)
     with limited(threads), warnings.catch_warnings(action="ignore"):
         seconds, coverage = timed(model.fit, X, y)[1], np.nan
-        loss = METRICS[metric or ("log_loss" if classify else "rmse")](model, X_test, y_test)
-        if name in EFFORTS.values() and not classify:
+        loss = METRICS[metric](model, X_test, y_test)
+        if has_intervals:
             coverage = y_test.between(*model.predict_interval(X_test).T).mean()
     return {"loss": loss, "fit_s": seconds, "coverage": coverage}
 
@@ -55,19 +59,17 @@ def warm_up(names):
         measure(name, tiny, False)
 
 
-def parse_arguments(description, results, models):
+def parse_arguments(description, models):
     """Return the options of a script that runs some of `models` on a folder of tables."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Results, default=results)
-    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
+    parser = options(description, models=models)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1)
     return parser.parse_args()
 
 
 def main():
-    args = parse_arguments(__doc__, "out/tables.csv", MODELS)
+    args = parse_arguments(__doc__, MODELS)
+    results = Results(args.out / "tables.csv")
     settings = {"seed": args.seed, "threads": args.threads}
     warm_up(args.models)
     tables = []
@@ -75,13 +77,13 @@ def main():
         tables.append(table)
         for name in args.models:
             key = {"table": table, "model": name, **settings}
-            args.results.measure(key, measure, name, split, classify, *settings.values())
-    results = args.results.read().query(
+            results.measure(key, measure, name, split, classify, *settings.values())
+    found = results.read().query(
         "seed == @args.seed and threads == @args.threads and table in @tables"
     )
-    if "CatBoost" in set(results["model"]):
-        print(summary(results))
-        plot(results).savefig(args.results.path.with_suffix(".png"), dpi=110)
+    if "CatBoost" in set(found["model"]):
+        print(summary(found))
+        plot(found).savefig(results.path.with_suffix(".png"), dpi=110)
 
 
 if __name__ == "__main__":

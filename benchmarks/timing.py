@@ -1,5 +1,6 @@
-"""What the benchmark scripts share: a timer, and results that survive an interruption."""
+"""What the benchmark scripts share: options, timers, and results that survive an interruption."""
 
+import argparse
 import ctypes
 import statistics
 import time
@@ -9,6 +10,24 @@ from pathlib import Path
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
+
+
+def options(description, has_folder=True, **choices):
+    """Return a parser of the data folder and `--out`. Each keyword is a list to choose from."""
+    parser = argparse.ArgumentParser(description=description)
+    if has_folder:
+        parser.add_argument("folder", type=Path, help="holds the data")
+    parser.add_argument("--out", type=Path, default="out", help="gets the results, and resumes")
+    for name, values in choices.items():
+        parser.add_argument(f"--{name}", nargs="+", choices=values, default=list(values))
+    return parser
+
+
+def run_parts(script, parts, args):
+    """Call each of `args.parts` with results of its own, and with `args`."""
+    for name in args.parts:
+        print(f"# {name}", flush=True)
+        parts[name](Results(args.out / f"{script}_{name}.csv"), args)
 
 
 def timed(function, *arguments, **keywords):
@@ -27,6 +46,9 @@ class Results:
 
     def read(self):
         return pd.read_csv(self.path)
+
+    def show(self):
+        print(self.read().to_string(index=False, float_format="{:.5g}".format))
 
     def measure(self, key, function, *arguments):
         """Record the dict that `function` returns, unless the file has a row for the dict `key`."""
