@@ -16,7 +16,7 @@ def texts(n_long, n_rows=15_000, n_words=600_000, vocabulary=8000):
     lengths[:n_long] = n_words // (2 * max(n_long, 1))
     names = np.array([f"w{number}x" for number in range(vocabulary)])
     words = [rng.integers(vocabulary, size=length) for length in lengths]
-    y = [(own[:5] % 2).sum() + rng.normal() > 2.5 for own in words]
+    y = [np.mean(own % 2) > rng.normal(0.5, 0.03) for own in words]
     return pd.DataFrame({"text": [" ".join(names[own]) for own in words]}), y
 
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators import state
 from sktorch_tab._estimators.fitting import Fit, Task
-from sktorch_tab._estimators.foreign_keywords import explains_eval_set
+from sktorch_tab._estimators.foreign_keywords import explains_keywords
 from sktorch_tab._estimators.input import Input
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, check_parameters, is_auto
@@ -31,7 +31,7 @@ class NeuralEstimator(Parameters):
         ["groups", "X_val", "y_val", "sample_weight_val"], True
     )
 
-    @explains_eval_set
+    @explains_keywords
     def fit(
         self,
         X: Any,

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
-from sktorch_tab._estimators.foreign_keywords import explains_eval_set
+from sktorch_tab._estimators.foreign_keywords import explains_keywords
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._heads.classes import Probabilities
 from sktorch_tab._inputs.targets import read_weights
@@ -57,7 +57,7 @@ class Classifier(ClassifierMixin, NeuralEstimator):
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
         return self._head.probabilities(self._outputs(X))
 
-    @explains_eval_set
+    @explains_keywords
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
 

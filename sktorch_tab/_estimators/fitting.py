@@ -66,10 +66,12 @@ class Fit:
 
         plan = self.input.plan(encoder, len(training), self.device)
         job = self.input.job(encoder, head, plan, rows, self.rng)
-        score = None
+        # The user's callbacks and scorer are promised every held-out row.
+        is_watched = self.params.callbacks or self.params.scoring is not None
+        judges, score = held.as_judges(head.n_outputs) if held and not is_watched else held, None
         if held and self.params.scoring is not None:
             score = self.scorer(head, (validation or raw)[held.positions])
-        trained = self.input.train(replace(job, training=training, held=held), score)
+        trained = self.input.train(replace(job, training=training, held=judges), score)
         net = trained.net
         notes = self._notes(trained, encoder, splits, held, is_settled=True)
         self.input.finish(net)
@@ -77,7 +79,7 @@ class Fit:
         refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
         served = replace(rows, inputs=encoder.encode(raw.X)) if head.keeps_totals else rows
         model = Model(encoder, net, head, notes)
-        model = self._checked(model, served, held, not (refits or validation), trained.left_out)
+        model = self._checked(model, served, judges, not (refits or validation), trained.left_out)
         importances = self.input.importances(model, held or training, self.rng.spawn(1)[0])
         model = replace(model, notes=replace(notes, importances=importances))
         if refits:

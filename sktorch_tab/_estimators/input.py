@@ -186,7 +186,7 @@ class Input(ABC):
             precision=decided(params.precision, plan.precision if is_fast else "float32"),
             device=device,
             callbacks=callbacks,
-            verbose=bool(params.verbose),
+            verbose=bool(params.verbose > 0),
         )
 
     def batches(self, n_rows: int, largest: int) -> tuple[int, int]:

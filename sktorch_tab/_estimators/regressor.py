@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
-from sktorch_tab._estimators.foreign_keywords import explains_eval_set
+from sktorch_tab._estimators.foreign_keywords import explains_keywords
 from sktorch_tab._estimators.parameters import SHARE, check_value
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._heads.numbers import LOSSES, Numbers
@@ -60,7 +60,7 @@ class Regressor(RegressorMixin, NeuralEstimator):
         check_value("coverage", coverage, [SHARE])
         return model.intervals(self._request(X), coverage)
 
-    @explains_eval_set
+    @explains_keywords
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
 

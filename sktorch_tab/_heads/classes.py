@@ -27,6 +27,8 @@ _TEMPERATURE_PRIOR = 1.0
 # Holds a logit's shift near zero where the classes are all but separate, in rows.
 _SHIFT_PRIOR = 1.0
 _NEWTON_STEPS = 6
+# Beyond this many logits a member, those of all members would not stay in the cache.
+_CACHED_VALUES = 2**15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +162,8 @@ class Classes(Probabilities):
         return targets
 
     def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        if len(outputs) > 1 and outputs.is_cpu and outputs[0].numel() > _CACHED_VALUES:
+            return torch.cat([self.losses(own, targets, smoothing) for own in outputs.split(1)])
         logs = outputs.log_softmax(1)
         losses = -logs.gather(1, targets.expand(outputs.shape[0], 1, -1)).squeeze(1)
         return losses.lerp(-logs.mean(1), smoothing) if smoothing else losses

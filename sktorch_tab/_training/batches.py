@@ -1,5 +1,6 @@
 """Rows to train on, and the loader that cuts batches from whole tensors."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,8 @@ from sktorch_tab.nn._members import ALL
 BLOCK_VALUES = 2**21
 # Data stays on a GPU if it takes no more than this share of the free memory.
 RESIDENT_SHARE = 0.5
+# A training is judged on about this many held-out outputs, and on no fewer rows than this.
+JUDGED_OUTPUTS, MIN_JUDGED_ROWS = 2**19, 4000
 
 
 class MemberRows(NamedTuple):
@@ -64,6 +67,18 @@ class EncodedRows(Dataset):
             MemberRows(rows, slice(split, None, n_splits)) for split, rows in enumerate(splits.held)
         ]
         return replace(self, parts=used, trains=trains), replace(self, parts=held)
+
+    def as_judges(self, n_outputs: int) -> "EncodedRows":
+        """Return a sample of the rows, where judging on all would cost more than it can tell."""
+        share = max(JUDGED_OUTPUTS // n_outputs, MIN_JUDGED_ROWS) / len(self)
+        if share >= 1:
+            return self
+        rng = np.random.default_rng(0)
+        parts = [
+            MemberRows(np.sort(rng.permutation(rows)[: math.ceil(share * len(rows))]), members)
+            for rows, members in self.parts
+        ]
+        return replace(self, parts=parts)
 
     @property
     def positions(self) -> np.ndarray:

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import mixed_frame, regressor
+from helpers import classifier, mixed_frame, regressor, watched
 from skorch.callbacks import Callback
 
+from sktorch_tab._training import batches
 from sktorch_tab._training.optimizer import AutoOptimizer, orthogonalize
 
 
@@ -57,3 +58,14 @@ def test_the_kept_weights_are_the_moving_average():
     assert decay == 0.95
     kept = regressor(**settings).fit(*mixed_frame()).net_.module_.dense.output.weight
     torch.testing.assert_close(kept.detach(), expected)
+
+
+def test_many_outputs_are_judged_on_a_sample_of_each_fold(monkeypatch):
+    X, y = mixed_frame(600)
+    whole = classifier().fit(X, y > 1).predict_proba(X)
+    monkeypatch.setattr(batches, "JUDGED_OUTPUTS", 400)
+    monkeypatch.setattr(batches, "MIN_JUDGED_ROWS", 100)
+    (_, held), *_ = watched(classifier(), X, y > 1)
+    assert len(held) == 600
+    assert [len(part.positions) for part in held.as_judges(2).parts] == [67] * 3
+    assert 0 < abs(classifier().fit(X, y > 1).predict_proba(X) - whole).mean() < 0.03

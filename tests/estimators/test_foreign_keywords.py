@@ -1,7 +1,7 @@
 import inspect
 
 import pytest
-from helpers import every_estimator, two_classes
+from helpers import classifier, every_estimator, two_classes
 
 
 @every_estimator
@@ -16,3 +16,11 @@ def test_eval_set_points_to_validation_rows(make, method):
     parameters = inspect.signature(train).parameters
     assert "sample_weight" in parameters
     assert all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
+def test_the_ways_of_boosting_libraries(capsys):
+    X, y = two_classes(classifier)
+    with pytest.raises(TypeError, match="categorical_features to the constructor"):
+        classifier().fit(X, y, cat_features=[0])
+    classifier(verbose=-1).fit(X, y)
+    assert capsys.readouterr() == ("", "")
