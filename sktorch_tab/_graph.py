@@ -28,6 +28,15 @@ class Graph(Protocol):
         """Return the integer in `results` for each value in `keys`, and `default` for others."""
 
 
+def onnx_ramps(graph: Graph, values: str, points: np.ndarray) -> str:
+    """Return how far, from 0 to 1, `values` have passed each stretch between rising `points`.
+
+    ONNX has no `np.interp`, which is the sum of these times each stretch's rise.
+    """
+    passed = graph("Div", graph("Sub", values, points[..., :-1]), np.diff(points))
+    return graph("Clip", passed, 0.0, 1.0)
+
+
 class Source(Protocol):
     """A raw column in a graph, behind whatever transformers a pipeline has for it."""
 

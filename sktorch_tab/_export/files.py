@@ -32,15 +32,8 @@ from sktorch_tab.preprocessing._pandas_frame import PandasFrame, prefix_transfor
 OURS: dict[str, Any] = {
     thing.__name__: thing
     for thing in (
-        *(
-            TabularClassifier,
-            TabularRegressor,
-            TabularEmbedder,
-            SequenceClassifier,
-            SequenceRegressor,
-            ImageClassifier,
-            ImageRegressor,
-        ),
+        *(TabularClassifier, TabularRegressor, TabularEmbedder),
+        *(SequenceClassifier, SequenceRegressor, ImageClassifier, ImageRegressor),
         *(ColorNormalizer, Log10Scaler, RareLevelLumper, PandasFrame, prefix_transformed),
     )
 }

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sktorch_tab._graph import Graph
+from sktorch_tab._graph import Graph, onnx_ramps
 from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.keys import Key
@@ -137,8 +137,7 @@ class Forecast:
         times = graph("Where", is_later, times, self.last)
         zeros = graph("Mul", graph.cast(is_later, np.int64), 0)
         series = graph("Squeeze", self.series.to_onnx(graph, read, zeros), [1])
-        passed = graph("Div", graph("Sub", times, self.times[:-1]), np.diff(self.times))
-        ramps = graph("Unsqueeze", graph("Clip", passed, 0.0, 1.0), [2])
+        ramps = graph("Unsqueeze", onnx_ramps(graph, times, self.times), [2])
 
         def level(table: np.ndarray) -> str:
             rises = graph("Mul", ramps, graph("Gather", np.diff(table, axis=1), series))

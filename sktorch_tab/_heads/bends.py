@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from sktorch_tab._graph import Graph
+from sktorch_tab._graph import Graph, onnx_ramps
 from sktorch_tab._inputs.evidence import Evidence
 from sktorch_tab._storage.records import stored
 
@@ -42,8 +42,7 @@ class Bends:
 
     def to_onnx(self, graph: Graph, outputs: str) -> str:
         """Return what `apply` gives."""
-        passed = graph("Sub", graph("Unsqueeze", outputs, [2]), self.points[:, :-1])
-        ramps = graph("Clip", graph("Div", passed, np.diff(self.points)), 0.0, 1.0)
+        ramps = onnx_ramps(graph, graph("Unsqueeze", outputs, [2]), self.points)
         rise = graph("ReduceSum", graph("Mul", ramps, np.diff(self.added)), [2], keepdims=0)
         return graph("Add", outputs, graph("Add", rise, self.added[:, 0]))
 

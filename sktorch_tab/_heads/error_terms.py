@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sktorch_tab._graph import Graph
+from sktorch_tab._graph import Graph, onnx_ramps
 from sktorch_tab._storage.records import stored
 
 # The best few binnings share some steps before all are compared again.
@@ -62,8 +62,7 @@ class Term:
             # A ramp for each of thousands of levels would take too much memory.
             codes = graph.cast(graph("Min", values, float(self.points[-1])), np.int64)
             return graph("Gather", self.logs(np.arange(self.points[-1] + 1)), codes)
-        passed = graph("Div", graph("Sub", values, self.points[:-1]), np.diff(self.points))
-        rises = graph("Mul", graph("Clip", passed, 0.0, 1.0), np.diff(self.log_factors))
+        rises = graph("Mul", onnx_ramps(graph, values, self.points), np.diff(self.log_factors))
         return graph("Add", graph("ReduceSum", rises, [1]), self.log_factors[0])
 
 

@@ -98,6 +98,9 @@ class Numbers(Head):
         if (lowest := y.min()) < self.floor:
             allowed = "positive" if self.floor else "zero or more"
             raise ValueError(f"loss={self.name!r} needs {name} to be {allowed}. Got {lowest:g}.")
+        return self._scaled(y)
+
+    def _scaled(self, y: np.ndarray) -> np.ndarray:
         return (y - self.center) / np.where(self.spread, self.spread, 1)
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -110,7 +113,7 @@ class Numbers(Head):
         return self.row_losses(outputs, targets.T.expand_as(outputs)).mean(1)
 
     def zeros(self, targets: np.ndarray) -> np.ndarray | None:
-        zeros = -self.center / np.where(self.spread, self.spread, 1)
+        zeros = self._scaled(np.zeros(self.n_outputs))
         return zeros if (targets >= zeros - 1e-9).all() else None
 
     def checked(self, checkup: Checkup) -> Self:
