@@ -13,7 +13,7 @@ from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.own_scales import OwnScale, expanded, find_own_scales, onnx_expanded
 from sktorch_tab._inputs.rows import Inputs, Ragged
-from sktorch_tab._inputs.scales import MAX_SCALED, Scale, scale_in_onnx
+from sktorch_tab._inputs.scales import MAX_SCALED, Scale, scale_in_onnx, stacked
 from sktorch_tab._inputs.winsorizing import winsorized
 from sktorch_tab._storage.records import stored
 
@@ -103,13 +103,11 @@ class SequenceEncoder(Encoder):
 
     def encode(self, sequences: Ragged) -> Inputs:
         """Return the sequences scaled, with their gaps kept."""
-        center, spread, low, high = np.array(
-            [(scale.center, scale.spread, scale.low, scale.high) for scale in self._scales]
-        ).T
-        scaled, start = np.empty((sequences.lengths.sum(), len(center)), self.dtype), 0
+        scale, start = stacked(self._scales), 0
+        scaled = np.empty((sequences.lengths.sum(), len(self.scales)), self.dtype)
         for chunk in sequences.chunks():
-            values = (expanded(chunk, self.own) - center).clip(low * spread, high * spread)
-            scaled[start : start + len(values)] = values / spread
+            values = scale.apply(expanded(chunk, self.own))
+            scaled[start : start + len(values)] = values
             start += len(values)
         return {"X": Ragged.from_lengths(scaled, sequences.lengths, np.nan)}
 
