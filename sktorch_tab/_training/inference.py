@@ -20,6 +20,7 @@ GPU_CHUNK_FACTOR = 32
 # Up to here float64 costs next to nothing, and a row's answer is the same among any others.
 SMALL_REQUEST = 4096
 MANY_ROWS = 512
+KEPT_BYTES = 2**25
 
 
 def module_outputs(
@@ -42,7 +43,6 @@ def by_chunks(
 ) -> np.ndarray:
     """Apply `function`, which gives (values, rows), in float32 or better: (rows, values)."""
     n_rows, width = len(inputs["X"]), values_per_row(inputs)
-    dtype = module.dtype
     chunk = chunk_rows(width)
     if is_small := n_rows * width <= SMALL_REQUEST:
         module, dtype, device = module.in_float64(), torch.float64, "cpu"
@@ -51,13 +51,14 @@ def by_chunks(
         and torch.cuda.is_available()
         and (torch.device(device).index or 0) < torch.cuda.device_count()
     ):
-        module, chunk = deepcopy(module).to(device), chunk * GPU_CHUNK_FACTOR
+        module, dtype, chunk = deepcopy(module).to(device), module.dtype, chunk * GPU_CHUNK_FACTOR
     else:
-        device = "cpu"
+        dtype, device = module.dtype, "cpu"
     outputs = []
     with torch.inference_mode():
         if n_rows >= MANY_ROWS and not is_small:
             module = module.for_many_rows(members, n_rows)
+            _keep_freed_memory()
         for start in range(0, n_rows, chunk):
             batch = {
                 name: as_tensor(values, device)
@@ -70,6 +71,15 @@ def by_chunks(
         row = np.nonzero(~np.isfinite(result))[0][0]
         raise ValueError(f"Row {row} of X holds values so far from those of fit that it overflows.")
     return result
+
+
+def _keep_freed_memory() -> None:
+    """Spare each chunk the page faults of fresh memory, which can double the time.
+
+    glibc hands free memory back to the system beyond twice the largest block that it has freed.
+    This block is never touched, so it takes up none.
+    """
+    np.empty(KEPT_BYTES // 2, np.uint8)
 
 
 def chunk_rows(width: int) -> int:

@@ -46,7 +46,8 @@ def solve_linear(
     losses. The held-out rows choose the penalty, and how far to go. The inputs in `barred` get no
     weight.
     """
-    baseline = path.baseline().double()
+    layer = path.dense.output
+    baseline = layer.bias.detach()[0, :, 0].to(torch.float64, copy=True)
     sample = _sample(path, head, baseline, training, training.positions)
     whole, size = sample.products(), len(sample.features)
     # Each split leaves few rows out, so it is quicker to take those off.
@@ -69,7 +70,9 @@ def solve_linear(
         _sample(path, head, baseline, held, part.positions) for part in held.parts[:JUDGING_SPLITS]
     ]
     best = min(PENALTIES, key=lambda p: sum(map(_Sample.error, judges, solved(p, len(judges)))))
-    path.set_linear(*solved(best, len(grams)).tensor_split([size - 1], dim=2))
+    weights, biases = solved(best, len(grams)).tensor_split([size - 1], dim=2)
+    layer.weight.detach().copy_(weights)
+    layer.bias.detach().copy_(biases)
     steps = held_out_outputs(path, held, "cpu")
 
     def outputs(log_length: float) -> np.ndarray:
@@ -89,7 +92,7 @@ def _sample(
 ) -> _Sample:
     positions = positions[:: 1 + len(positions) * len(path.sources) // MAX_VALUES]
     X, codes = (torch.from_numpy(rows.inputs[name][positions]) for name in ("X", "codes"))
-    features = path.fixed_features(X.double(), codes)
+    features = path.features(X.double(), codes=codes)[0]
     outputs = baseline[None, :, None].repeat(1, 1, len(positions)).requires_grad_()
     loss = head.losses(outputs, torch.from_numpy(rows.targets[positions]), 0.0).sum()
     weights = np.ones(len(positions)) if rows.weights is None else rows.weights[positions]

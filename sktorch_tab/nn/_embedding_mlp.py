@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from copy import copy
-from itertools import accumulate
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -11,25 +10,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps, squash
+from sktorch_tab.nn._column_parts import credits_of, parts_of
+from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps
+from sktorch_tab.nn._first_layer import FirstLayer
 from sktorch_tab.nn._layers import add_constants
-from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator, pick
+from sktorch_tab.nn._looked_up import LookedUp
+from sktorch_tab.nn._members import ALL, DenseStack, MemberModule, make_generator
 from sktorch_tab.nn._monotone import Monotone
-from sktorch_tab.nn._paths import Group, Path
-from sktorch_tab.nn._sum_table import SumTable
+from sktorch_tab.nn._paths import Group
+from sktorch_tab.nn._whitening import find_whitening
 
 AUTO_WIDTH = 8
 MAX_INDICATORS = 16
 BAG_WIDTH = 16
 RAMP_HEIGHT = 0.75
 SQUASH_LIMIT = 3.0
-# Whitening leaves alone what has less than this share of a number's variance, or this deviation.
-WHITENING_FLOOR, MIN_DEVIATION = 0.03, 0.25
-# Level vectors are multiplied out in advance up to this many values.
-MAX_TABULATED = 2**23
 
 
-class EmbeddingMLP(Path):
+class EmbeddingMLP(FirstLayer):
     """One embedding for each categorical column, joined to the numbers, then dense layers.
 
     The input `X` has shape (rows, categorical columns + numbers), with the level codes first.
@@ -89,11 +87,8 @@ class EmbeddingMLP(Path):
     """
 
     rules: ClassVar = [("gate", "gate"), ("monotone.*", "quick"), *MemberModule.rules]
-    feature_gates: Tensor
-    is_free: Tensor
-    whitening: Tensor | None
-    # In a copy that is to predict many rows: the members, a table and the weights not in it.
-    _tabulated: tuple[slice, SumTable, Tensor] | None = None
+    # Set in a copy that is to predict many rows.
+    _looked_up: LookedUp | None = None
 
     def __init__(
         self,
@@ -129,7 +124,6 @@ class EmbeddingMLP(Path):
         self.indicators = Indicators(flagged) if flagged else None
         self.embeddings = Embeddings(embedded, n_members) if embedded else None
         self.bag = Bag(n_tokens, bag_width, n_members) if n_tokens else None
-        # The input behind each feature, counted as in `gate_groups`.
         self.sources = [
             *(self.ramps.sources if self.ramps else ()),
             *range(n_numbers),
@@ -159,7 +153,6 @@ class EmbeddingMLP(Path):
             generator=generator,
             multiplies=multiplies,
         )
-        # The matrix, and in its last column what is then added.
         self.register_buffer(
             "whitening", torch.eye(n_numbers, n_numbers + 1).float() if whitens else None
         )
@@ -168,26 +161,10 @@ class EmbeddingMLP(Path):
             self.gate = nn.Parameter(torch.ones(n_members, 1, max(gate_groups) + 1).float())
             add_constants(self, feature_gates=torch.tensor(gate_groups)[self.sources])
 
-    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
-        """Return the first layer's sums, of shape (members, units, rows)."""
-        sums = self._free_sums(X, members, **inputs)
-        if not self.monotone:
-            return sums
-        own = self.monotone.sums(X[:, X.shape[1] - self.n_numbers :].T, members)
-        return torch.cat([sums, own.to(sums.dtype)], 1)
-
-    def _free_sums(self, X: Tensor, members: slice, **inputs: Any) -> Tensor:
-        if self._tabulated and self._tabulated[0] == members:
-            return self._looked_up(X, *self._tabulated, **inputs)
-        shared, own = self._features(X, members=members, **inputs)
-        weight = self._first_weight(members, shared.dtype)
-        bias = pick(self.dense.first.bias, members, shared.dtype)
-        if weight.shape[0] == 1:  # Nothing is shared, and one product is quicker than two.
-            return bias.baddbmm(weight, _joined([shared[None], own], 1))
-        if own is not None:
-            weight, own_weight = weight.split([shared.shape[0], own.shape[1]], dim=2)
-        sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared).unflatten(0, bias.shape[:2])
-        return sums if own is None else sums.baddbmm(own_weight, own)
+    def free_sums(self, X: Tensor, members: slice, **inputs: Any) -> Tensor:
+        if self._looked_up and self._looked_up.members == members:
+            return self._looked_up(X, **inputs)
+        return super().free_sums(X, members, **inputs)
 
     @property
     def n_units(self) -> int:
@@ -201,27 +178,7 @@ class EmbeddingMLP(Path):
         if self.whitening is None:
             return
         numbers = numbers * self.is_free.T if self.monotone else numbers
-        numbers, weights = self._squashed(numbers.double()), weights / weights.sum()
-        means = weights @ numbers
-        deviations = (weights @ (numbers - means).square()).sqrt().clamp(min=MIN_DEVIATION)
-        scaled = (numbers - means) / deviations
-        variances, axes = torch.linalg.eigh(scaled.T * weights @ scaled)
-        factors = ((1 + WHITENING_FLOOR) / (variances.relu() + WHITENING_FLOOR)).sqrt()
-        matrix = axes * factors @ axes.T / deviations
-        self.whitening.copy_(torch.cat([matrix, -matrix @ means[:, None]], 1))
-
-    def fixed_features(self, X: Tensor, codes: Tensor) -> Tensor:
-        """Return the features that are not learnt, of shape (features, rows)."""
-        return self._features(X, codes=codes)[0]
-
-    def baseline(self) -> Tensor:
-        """Return the first member's output biases."""
-        return self.dense.output.bias.detach()[0, :, 0].clone()
-
-    def set_linear(self, weights: Tensor, biases: Tensor) -> None:
-        """Overwrite the output layer, for each member or for all alike."""
-        self.dense.output.weight.detach().copy_(weights)
-        self.dense.output.bias.detach().copy_(biases)
+        self.whitening.copy_(find_whitening(self.squashed(numbers.double()), weights))
 
     def finish(self, sums: Tensor, members: slice = ALL) -> Tensor:
         if not self.monotone:
@@ -249,63 +206,10 @@ class EmbeddingMLP(Path):
     def parts(
         self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
     ) -> Iterator[Tensor]:
-        numbers = X[:, X.shape[1] - self.n_numbers :].T
-        for group, part in zip(groups, self._free_parts(groups, X, members, **inputs), strict=True):
-            if self.monotone:
-                sources = [] if isinstance(group, range) else group
-                part = torch.cat([part, self.monotone.sums(numbers, members, sources)], 1)
-            yield part
-
-    def _free_parts(
-        self, groups: Sequence[Group], X: Tensor, members: slice, **inputs: Any
-    ) -> Iterator[Tensor]:
-        shared, own = self._features(X, members=members, whitened=False, **inputs)
-        weight, features_of = self._first_weight(members, shared.dtype), dict[int, list[int]]()
-        if self.whitening is not None:
-            # In the weights, the whitening leaves each number a part of its own.
-            weight = self._with_whitening(weight)[0]
-        for feature, source in enumerate(self.sources):
-            features_of.setdefault(source, []).append(feature)
-        for group in groups:
-            if isinstance(group, range):
-                assert self.bag
-                is_own = (inputs["tokens"] >= group.start) & (inputs["tokens"] < group.stop)
-                vectors = self.bag(
-                    inputs["tokens"], inputs["token_weights"] * is_own, inputs.get("token_starts")
-                )[members]
-                yield weight[..., -vectors.shape[1] :] @ vectors
-                continue
-            features = [feature for source in group for feature in features_of[source]]
-            fixed = [feature for feature in features if feature < len(shared)]
-            part = weight[..., fixed] @ shared[fixed]
-            if own is not None and (learnt := [f for f in features if f >= len(shared)]):
-                part += weight[..., learnt] @ own[:, [f - len(shared) for f in learnt]]
-            yield part
+        return parts_of(self, groups, X, members, **inputs)
 
     def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
-        """The slopes go back through the weights, so that no group's part is ever made."""
-        shared, own = self._features(whitened=False, **inputs)
-        weight = self._first_weight(ALL, shared.dtype)
-        if self.whitening is not None:
-            weight = self._with_whitening(weight)[0]
-        fixed, learnt = weight.tensor_split([len(shared)], 2)
-        slopes, of_monotone = slopes.tensor_split([weight.shape[1]], 1)
-        each = [(fixed.flatten(0, 1).T @ slopes.flatten(0, 1)).mul_(shared)]
-        if own is not None:
-            each.append((learnt.mT @ slopes).mul_(own).sum(0))
-        # One spare row takes the features of no group.
-        group_of = {source: place for place, group in enumerate(groups) for source in group}
-        places = torch.tensor(
-            [group_of.get(s, len(groups)) for s in self.sources], dtype=torch.long
-        )
-        credits = slopes.new_zeros(len(groups) + 1, slopes.shape[2])
-        credits.index_add_(0, places, _joined(each, 0))
-        if self.monotone:
-            numbers = inputs["X"][:, inputs["X"].shape[1] - self.n_numbers :].T
-            for source in group_of.keys() & self.monotone.sources:
-                part = self.monotone.sums(numbers, ALL, [source])
-                credits[group_of[source]] += (part * of_monotone).sum((0, 1))
-        return credits[:-1]
+        return credits_of(self, groups, slopes, **inputs)
 
     def token_sizes(self, members: slice = ALL) -> Tensor:
         assert self.bag
@@ -333,127 +237,16 @@ class EmbeddingMLP(Path):
         weight = torch.cat([of_ramps @ old.ramps.overlaps(self.ramps), others], 2)
         self.load_state_dict(old.state_dict() | {f"{layer}.weight": weight})
         for module, ramps, sign in [(self, self.ramps, 1), (old, old.ramps, -1)]:
-            gated = module._first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
+            gated = module.first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
             first.bias.detach().add_(gated @ ramps.means, alpha=sign)
 
     def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
         """Return a module that looks ramps and levels up instead of multiplying them."""
         if not (self.squash_limit or self.indicators or self.embeddings):
             return self
-        weight = self._first_weight(members, self.dtype)
-        bias = self.dense.first.bias[members].flatten()
-        if self.whitening is not None:
-            weight, shift = self._with_whitening(weight)
-            bias = bias + shift.flatten()
-        n_ramps, n_flags = (len(p.sources) if p else 0 for p in (self.ramps, self.indicators))
-        edges = list(accumulate([n_ramps, self.n_numbers, n_flags]))
-        by_feature = weight.flatten(0, 1).T.contiguous()
-        of_ramps, of_numbers, of_flags, of_learnt = by_feature.tensor_split(edges)
-        of_knots, n_left = [], len(of_learnt)
-        if self.ramps:
-            of_knots, bias = self.ramps.table(of_ramps), bias - self.ramps.means[:, 0] @ of_ramps
-        of_codes = self.indicators.tables(of_flags) if self.indicators else {}
-        # A level costs as much to multiply out as a row does.
-        max_levels = min(n_rows, MAX_TABULATED // len(bias))
-        if self.embeddings and len(self.embeddings.weight) <= max_levels:
-            of_codes |= self.embeddings.tables(of_learnt[: len(self.embeddings.sources)], members)
-            n_left -= len(self.embeddings.sources)
-        table = SumTable(bias, of_numbers, of_knots, of_codes, bool(self.squash_limit))
         twin = copy(self)
-        twin._tabulated = members, table, weight[..., len(self.sources) - n_left :].clone()
+        twin._looked_up = LookedUp(self, members, n_rows)
         return twin
-
-    def _looked_up(
-        self,
-        X: Tensor,
-        members: slice,
-        table: SumTable,
-        weight: Tensor,
-        codes: Tensor | None = None,
-        **tokens: Tensor,
-    ) -> Tensor:
-        """The lookup gives the rows first, and the rest is added that way round to spare a copy."""
-        numbers, codes = self._rows_last(X, codes)
-        knots = self.ramps.between_knots(numbers) if self.ramps else None
-        sums = table(self._squashed(numbers), codes, knots).T.unflatten(0, weight.shape[:2])
-        if n_left := weight.shape[2]:
-            has_levels = n_left > (self.bag.weight.shape[2] if self.bag else 0)
-            own = self._learnt(codes if has_levels else None, members, X.dtype, **tokens)
-            assert own is not None
-            for member_sums, vectors, member_weight in zip(sums, own, weight, strict=True):
-                member_sums.addmm_(member_weight, vectors)
-        return sums
-
-    def _with_whitening(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """Return first weights for numbers that are not whitened, and what the biases then lack."""
-        assert self.whitening is not None
-        start = len(self.ramps.sources) if self.ramps else 0
-        numbers, weight = slice(start, start + self.n_numbers), weight.clone()
-        product = weight[..., numbers] @ self.whitening.to(weight.dtype)
-        weight[..., numbers] = product[..., :-1]
-        return weight, product[..., -1]
-
-    def _rows_last(self, X: Tensor, codes: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the free numbers and the codes, each of shape (columns, rows)."""
-        if codes is None:
-            codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
-        return (X.T * self.is_free if self.monotone else X.T).contiguous(), codes.T.long()
-
-    def _squashed(self, numbers: Tensor) -> Tensor:
-        return squash(numbers, self.squash_limit) if self.squash_limit else numbers
-
-    def _first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
-        """Return the first layer's weights after the gate: (members, units, features)."""
-        weight = pick(self.dense.first.weight, members, dtype)
-        if self.gate is None:
-            return weight
-        gates = pick(self.gate, members, dtype).index_select(2, self.feature_gates)
-        # For a few rows, one more copy of the weights would cost as much as the product.
-        is_spare_copy = not torch.is_grad_enabled() and dtype != self.gate.dtype
-        return weight.mul_(gates) if is_spare_copy else weight * gates
-
-    def _features(
-        self,
-        X: Tensor,
-        *,
-        codes: Tensor | None = None,
-        members: slice = ALL,
-        whitened: bool = True,
-        **tokens: Tensor,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Return the fixed features (features, rows) and the learnt (members, features, rows)."""
-        numbers, codes = self._rows_last(X, codes)
-        shared = [self.ramps(numbers)] if self.ramps else []
-        numbers = self._squashed(numbers)
-        if whitened and self.whitening is not None:
-            # Small differences between correlated numbers would not survive bfloat16.
-            with torch.autocast("cuda" if X.is_cuda else "cpu", enabled=False):
-                whitening = self.whitening.to(numbers.dtype)
-                numbers = whitening[:, -1:].addmm(whitening[:, :-1], numbers)
-        shared.append(numbers)
-        if self.indicators:
-            shared.append(self.indicators(codes, X.dtype))
-        return _joined(shared, 0), self._learnt(codes, members, X.dtype, **tokens)
-
-    def _learnt(
-        self,
-        codes: Tensor | None,
-        members: slice,
-        dtype: torch.dtype,
-        tokens: Tensor | None = None,
-        token_weights: Tensor | None = None,
-        token_starts: Tensor | None = None,
-    ) -> Tensor | None:
-        """Return the vectors of the levels, if `codes` are given, and then those of the tokens."""
-        own = [self.embeddings(codes)] if self.embeddings and codes is not None else []
-        if self.bag:
-            own.append(self.bag(tokens, token_weights, token_starts))
-        return pick(_joined(own, 1), members, dtype) if own else None
-
-
-def _joined(parts: Sequence[Tensor | None], dim: int) -> Tensor:
-    present = [part for part in parts if part is not None]
-    return torch.cat(present, dim) if len(present) > 1 else present[0]
 
 
 def embedding_widths(

@@ -17,6 +17,7 @@ from torch.nn import functional
 from sktorch_tab.nn._dropout import Dropout
 
 ALL = slice(None)
+FEW_ROWS = 8
 MAX_WEIGHTS = 200_000_000
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": torch.positive,
@@ -128,6 +129,13 @@ def pick(weights: Tensor, members: slice, dtype: torch.dtype) -> Tensor:
     return weights if weights.dtype == dtype else weights.to(dtype)
 
 
+def are_few(x: Tensor) -> bool:
+    """Return whether `x` has so few rows that its products are quicker with the rows first."""
+    return (
+        x.dtype == torch.float64 and torch.is_inference_mode_enabled() and x.shape[-1] <= FEW_ROWS
+    )
+
+
 class MemberLinear(nn.Module):
     """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
 
@@ -142,7 +150,8 @@ class MemberLinear(nn.Module):
         nn.init.uniform_(self.bias, -bound, bound, generator)
 
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
-        return pick(self.bias, members, x.dtype).baddbmm(pick(self.weight, members, x.dtype), x)
+        weight, bias = pick(self.weight, members, x.dtype), pick(self.bias, members, x.dtype)
+        return bias.mT.baddbmm(x.mT, weight.mT).mT if are_few(x) else bias.baddbmm(weight, x)
 
 
 class DenseStack(nn.Module):
@@ -193,8 +202,8 @@ class DenseStack(nn.Module):
             activated = ACTIVATIONS[self.activation](x)
             if self.multiplies and not depth:
                 # Each unit is switched by one from the other half, which makes products easy.
-                activated = activated * (2 * _halves_swapped(x).sigmoid())
-            x = self.dropout(activated)
+                activated = activated * (2 * _halves_swapped(x).sigmoid_())
+            x = self.dropout(activated) if self.training else activated
         return x
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 
@@ -112,3 +114,15 @@ def test_predicting_leaves_the_weights_alone(dtype):
         module(inputs["X"].to(dtype), codes=inputs["codes"])
         module.for_many_rows(ALL)(**inputs)
     assert module.dense.first.weight.equal(before)
+
+
+@pytest.mark.parametrize("name", ["gate", "dense.hidden.0.weight"])
+def test_a_small_request_follows_changed_weights_and_leaves_nothing_in_a_pickle(name):
+    module = shaken(EmbeddingMLP(**USUAL, seed=0), rows())
+    X, codes, size = rows()["X"][:2].double(), rows()["codes"][:2], len(pickle.dumps(module))
+    for _ in range(2):
+        expected = module(X, codes=codes)
+        with torch.inference_mode():
+            torch.testing.assert_close(module(X, codes=codes), expected, rtol=0, atol=1e-12)
+        module.get_parameter(name).data[-1, -1, -1] += 1
+    assert len(pickle.dumps(module)) < 1.01 * size
