@@ -36,6 +36,9 @@ n_members : int, default=8
 hidden_layer_sizes : tuple of int or "auto", default="auto"
     "auto" follows the size of the data. `()` gives a linear model.""",
     "sequence_parameters": """\
+augment : bool or "auto", default="auto"
+    Whether the learnt network trains on sequences that are stretched, shifted and rescaled a
+    little. "auto" is False for a regressor, whose target could be a frequency or an amplitude.
 channels : {"auto", "first", "last"}, default="auto"
     "first" reads (samples, features, steps), as aeon and sktime have it. "auto" is "last", and
     warns if the features look like steps.
@@ -95,9 +98,11 @@ device : str, default="auto"
     "auto" takes CUDA where there is one. "cuda" without a GPU warns and uses the CPU.
 precision : {"auto", "bfloat16", "float32", "float64"}, default="auto"
     The number format in training. "auto" is bfloat16 where the processor has it natively, and
-    otherwise float32. Predictions are made in float32 or better.
+    otherwise float32. Predictions are made in float32 or better, except that on CUDA convolutions
+    and LSTMs follow torch's setting for TF32.
 random_state : int, RandomState or None, default=None
-    An integer gives the same model each time. Global generators are never used.
+    An integer gives the same model each time on one CPU with the same number of threads. On CUDA
+    the order of sums varies, so models differ slightly. Global generators are never used.
 verbose : bool, default=False
     Whether to show a progress bar, and each epoch's losses and accuracy.""",
     "loss_parameters": """\

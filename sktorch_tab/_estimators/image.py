@@ -11,7 +11,13 @@ from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.docstrings import SHARED_DOCS, documented
 from sktorch_tab._estimators.input import Input, Job
-from sktorch_tab._estimators.parameters import Parameters, check_value, is_auto, layer_sizes
+from sktorch_tab._estimators.parameters import (
+    Parameters,
+    check_value,
+    decided,
+    is_auto,
+    layer_sizes,
+)
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._heads.head import Head
@@ -39,6 +45,8 @@ SMOOTHING = 0.01
 BATCH_SIZE = 128
 MIN_STEPS = 600
 MIN_EPOCHS = 10
+# In a smaller image, moving whole pixels changes a regressor's target too much.
+MIN_DISTORTED_SIDE = 16
 # Most images span few spreads, and the nearer a hot pixel is kept to them, the less it misleads.
 MIN_INPUT_LIMIT = 4.0
 # Most of a photograph's variance is in flat, grey areas, which would drown edges and colours.
@@ -58,10 +66,11 @@ batch_norm : bool, default=True
 pooling : {"grid", "mean", "max", None}, default="grid"
     Strides shrink the image, and "grid" then averages it to at most 4x4. "mean" and "max"
     keep one value a channel. None uses neither strides nor padding, and flattens.
-augment : bool, default=True
+augment : bool or "auto", default="auto"
     Whether the first 70% of the epochs turn, zoom, skew and shift each image a little. None is
-    mirrored. A regressor learns how that moves its targets, and allows for it. Set False
-    where particular pixels decide the target, and for regression on images as small as 8x8.
+    mirrored. A regressor learns how that moves its targets, and allows for it. "auto" is True,
+    except for regression on images under 16 pixels a side. Set False where particular pixels
+    decide the target.
 image_shape : tuple of int, default=None
     The shape of one image, if `X` is flat rows.
 channels : {"auto", "first", "last"}, default="auto"
@@ -81,7 +90,7 @@ class ImageParameters(Parameters):
     kernel_size: int = 3
     batch_norm: bool = True
     pooling: str | None = "grid"
-    augment: bool = True
+    augment: bool | str = "auto"
     image_shape: Any = None
     channels: str = "auto"
     activation: str = "relu"
@@ -105,6 +114,12 @@ class ImageInput(Input):
 
     def arguments(self, encoder: ImageEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
         stem = (STEM_CHANNELS,) * (n_halvings(encoder.shape[1:]) - 3)
+        augment = bool(
+            decided(
+                self.params.augment,
+                head.is_classifier or min(encoder.shape[1:]) >= MIN_DISTORTED_SIDE,
+            )
+        )
         is_movable = not head.is_classifier and head.n_outputs <= MAX_COMPENSATED_OUTPUTS
         return {
             "image_shape": list(encoder.shape),
@@ -115,8 +130,8 @@ class ImageInput(Input):
             "batch_norm": bool(self.params.batch_norm),
             "pooling": self.params.pooling,
             "hidden_layer_sizes": layer_sizes(self.params.hidden_layer_sizes, ()),
-            "augment": bool(self.params.augment),
-            "compensate": bool(self.params.augment) and is_movable,
+            "augment": augment,
+            "compensate": augment and is_movable,
             "input_limit": min(max(2 * encoder.scaled_peak, MIN_INPUT_LIMIT), INPUT_LIMIT),
         }
 
@@ -136,8 +151,7 @@ class ImageInput(Input):
 
     def plan(self, encoder: Encoder, n_rows: int, device: str) -> Plan:
         plan = super().plan(encoder, n_rows, device)
-        ending = [EndUndistorted()] if self.params.augment else []
-        return replace(plan, callbacks=[*plan.callbacks, *ending])
+        return replace(plan, callbacks=[*plan.callbacks, EndUndistorted()])
 
     def default_plan(self, encoder: ImageEncoder, n_rows: int) -> Plan:
         batch_size, n_batches = self.batches(n_rows, min(BATCH_SIZE, max(32, n_rows // 32)))
@@ -153,6 +167,7 @@ class ImageInput(Input):
 
     def resolved(self, encoder: ImageEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
         return {
+            "augment": arguments["augment"],
             "channels": self.channels,
             "conv_channels": tuple(arguments["conv_channels"]),
             "hidden_layer_sizes": tuple(arguments["hidden_layer_sizes"]),
@@ -240,7 +255,7 @@ class ImageRegressor(ImageEstimator, Regressor):
     >>> from sklearn.datasets import load_digits
     >>> X = load_digits().images
     >>> ink = X.sum(axis=(1, 2))
-    >>> model = ImageRegressor(cv=5, augment=False, max_epochs=8, random_state=0)
+    >>> model = ImageRegressor(cv=5, max_epochs=8, random_state=0)
     >>> model.fit(X[:500], ink[:500]).score(X[500:], ink[500:]) > 0.8
     True
     >>> model.predict_interval(X[500:503], coverage=0.9).shape

@@ -79,7 +79,7 @@ COLUMNS = Rule(
 )
 ALLOWED: dict[str, list[Any]] = {
     "activation": [*ACTIVATIONS],
-    "augment": [FLAG],
+    "augment": ["auto", FLAG],
     "average_weights": [FLAG],
     "batch_norm": [FLAG],
     "batch_size": ["auto", COUNT],

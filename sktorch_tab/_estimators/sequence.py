@@ -56,8 +56,6 @@ class SequenceClassifier(SequenceEstimator, Classifier):
 
     Parameters
     ----------
-    augment : bool, default=True
-        Whether the learnt network trains on sequences that are stretched, shifted and rescaled.
     <class_weight>
     <sequence_parameters>
     <training_parameters>
@@ -89,9 +87,6 @@ class SequenceRegressor(SequenceEstimator, Regressor):
     Parameters
     ----------
     <loss_parameters>
-    augment : bool, default=False
-        Whether the learnt network trains on sequences that are stretched, shifted and rescaled.
-        That blurs a target such as a frequency, a delay or an amplitude.
     <sequence_parameters>
     <training_parameters>
 
@@ -110,5 +105,3 @@ class SequenceRegressor(SequenceEstimator, Regressor):
     >>> model.predict([np.sin(0.5 * np.arange(50))]).round(1)
     array([0.5])
     """
-
-    augment: bool = False

@@ -91,7 +91,7 @@ class SequenceParameters(Parameters):
     n_layers: int | str = "auto"
     conv_channels: Any = "auto"
     pooling: str = "auto"
-    augment: bool = True
+    augment: bool | str = "auto"
     channels: str = "auto"
 
 
@@ -104,7 +104,7 @@ class SequenceInput(Input):
         super().__init__(params)
         chosen = explicit(params)
         self.module = BiLSTM if chosen & NETWORK else SequenceMixture
-        self.must_learn = bool(chosen & TRAINING or ("augment" in chosen and params.augment))
+        self.must_learn = bool(chosen & TRAINING or decided(params.augment, False))
 
     def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
         check_value("pooling", self.params.pooling, ["auto", *POOLINGS])
@@ -142,7 +142,7 @@ class SequenceInput(Input):
             "change_gains": change_gains(rows.inputs["X"]) if channels else None,
             "pooling": decided(params.pooling, "mean_max"),
             "hidden_layer_sizes": layer_sizes(params.hidden_layer_sizes, ()),
-            "augment": bool(params.augment),
+            "augment": bool(decided(params.augment, head.is_classifier)),
             "input_limit": INPUT_LIMIT,
         }
 
@@ -202,7 +202,7 @@ class SequenceInput(Input):
         learnt = arguments.get("learnt", arguments) or {}
         sizes = {n: tuple(learnt[n]) for n in ("conv_channels", "hidden_layer_sizes") if learnt}
         return {
-            **{name: learnt.get(name) for name in NETWORK - {"activation"}},
+            **{name: learnt.get(name) for name in NETWORK - {"activation"} | {"augment"}},
             **sizes,
             "channels": "first" if encoder.channels_first else "last",
         }

@@ -328,3 +328,10 @@ def test_the_last_epochs_are_undistorted(augment, n_distorting):
 def test_a_torch_optimizer_gets_a_plain_network():
     module = image_classifier(optimizer=torch.optim.Adam).fit(X, y).net_.module_
     assert module.flat_gain == module.grey_gain == module.mean_gain == module.place_gain == 1
+
+
+@pytest.mark.parametrize(("side", "augments"), [(8, False), (16, True)])
+def test_tiny_images_are_not_distorted_for_regression(side, augments):
+    X = np.random.default_rng(0).normal(size=(20, side, side))
+    model = image_regressor(max_epochs=1).fit(X, X.mean((1, 2)))
+    assert model.resolved_params_["augment"] is model.net_.module_.augment is augments
