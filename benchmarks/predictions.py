@@ -1,6 +1,7 @@
 """Time to predict one raw row and 100,000, beside CatBoost, on the tables of `tables.py`.
 
-CatBoost gets its frame already prepared, and the ONNX graph its arrays.
+The one row comes as a frame and as a record, which is a dict. CatBoost gets its frame already
+prepared, and the ONNX graph its arrays.
 """
 
 import argparse
@@ -38,21 +39,22 @@ def onnx_call(model, frame):
     )
 
 
-def measure(split, classify):
+def measure(split, classify, is_short):
     X, y, X_test, _ = split
     method = "predict_proba" if classify else "predict"
     one, many = X_test[:1], X_test.sample(100_000, replace=True, random_state=0)
     pipeline = make_tabular_pipeline(ours(X, classify, 0, 1)).fit(X, y)
     prepare, peer = catboost(X, classify, 0, 1).fit(X, y)
     call, peer_call = getattr(pipeline[-1], method), partial(getattr(peer, method), thread_count=1)
-    has_text = "text" in set(pipeline[-1].column_kinds_["kind"])
+    skips_onnx = is_short or "text" in set(pipeline[-1].column_kinds_["kind"])
     seconds = {
         "many": median_seconds(call, many),
         "many_catboost": median_seconds(peer_call, prepare.transform(many)),
         "one": median_seconds(call, one),
+        "one_record": median_seconds(call, one.to_dict("records")[0]),
         "one_catboost": median_seconds(peer_call, prepare.transform(one)),
-        "one_pipeline": median_seconds(getattr(pipeline, method), one),
-        "one_onnx": np.nan if has_text else median_seconds(onnx_call(pipeline[-1], one)),
+        "one_pipeline": np.nan if is_short else median_seconds(getattr(pipeline, method), one),
+        "one_onnx": np.nan if skips_onnx else median_seconds(onnx_call(pipeline[-1], one)),
     }
     return {f"{name}_ms": 1000 * value for name, value in seconds.items()}
 
@@ -61,11 +63,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--results", type=Results, default="out/predictions.csv")
+    parser.add_argument("--short", action="store_true", help="leave out the pipeline and ONNX")
     args = parser.parse_args()
     with limited(1):
         for table, classify, split in read_tables(args.folder):
-            args.results.measure({"table": table}, measure, split, classify)
-    times = args.results.read().set_index("table")
+            args.results.measure({"table": table}, measure, split, classify, args.short)
+    times = args.results.read().set_index("table").dropna(axis=1, how="all")
     for name in times:
         ratio = (times[name] / times[f"{name.split('_')[0]}_catboost_ms"]).dropna()
         print(

@@ -64,9 +64,10 @@ def by_chunks(
                 name: as_tensor(values, device)
                 for name, values in batch_of(inputs, slice(start, start + chunk)).items()
             }
-            batch = {name: x.to(dtype) if x.is_floating_point() else x for name, x in batch.items()}
+            batch = {name: x.to(dtype=dtype) if x.is_floating_point() else x for name, x in batch.items()}
             outputs.append(function(module, batch))
-        result = torch.cat(outputs, 1).T.cpu().numpy().astype(np.float64, order="C")
+        joined = torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
+        result = joined.cpu().numpy().T.astype(np.float64, order="C")
     if not np.isfinite(result).all():
         row = np.nonzero(~np.isfinite(result))[0][0]
         raise ValueError(f"Row {row} of X holds values so far from those of fit that it overflows.")

@@ -125,7 +125,7 @@ class Indicators(nn.Module):
 
     def forward(self, codes: Tensor, dtype: torch.dtype) -> Tensor:
         codes = codes.index_select(0, self.columns)
-        known = (codes > 0).to(dtype)
+        known = (codes > 0).to(dtype=dtype)
         flags = known.index_select(0, self.owners).mul_(-self.shares)
         return flags.scatter_add_(0, (codes - 1).clamp(min=0) + self.offsets, known)
 

@@ -126,7 +126,7 @@ def new_weights(*shape: int) -> nn.Parameter:
 def pick(weights: Tensor, members: slice, dtype: torch.dtype) -> Tensor:
     """Return the chosen members' share of `weights`, in the input's number format."""
     weights = weights if members == ALL else weights[members]
-    return weights if weights.dtype == dtype else weights.to(dtype)
+    return weights if weights.dtype == dtype else weights.to(dtype=dtype)
 
 
 def are_few(x: Tensor) -> bool:
@@ -186,7 +186,9 @@ class DenseStack(nn.Module):
     @property
     def first(self) -> Any:
         """The layer that meets the input."""
-        return next(iter(self.hidden), self.output)
+        for layer in self.hidden:
+            return layer
+        return self.output
 
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
         return self.finish(self.first(x, members), members)
@@ -197,14 +199,21 @@ class DenseStack(nn.Module):
 
     def last_hidden(self, x: Tensor, members: slice = ALL) -> Tensor:
         """Return the last hidden layer's activations, given what the first layer returned."""
+        activate = ACTIVATIONS[self.activation]
         for depth, layer in enumerate(self.hidden):
             x = layer(x, members) if depth else x
-            activated = ACTIVATIONS[self.activation](x)
-            if self.multiplies and not depth:
-                # Each unit is switched by one from the other half, which makes products easy.
-                activated = activated * (2 * _halves_swapped(x).sigmoid_())
-            x = self.dropout(activated) if self.training else activated
+            x = self._switched(x) if self.multiplies and not depth else activate(x)
+            x = self.dropout(x) if self.training else x
         return x
+
+    def _switched(self, x: Tensor) -> Tensor:
+        """Switch each unit by one from the other half, which makes products easy."""
+        if self.activation == "silu" and torch.is_inference_mode_enabled() and not x.shape[1] % 2:
+            # SiLU is a unit times its sigmoid, so both units of a pair get the same factor.
+            pairs = torch.unflatten(x, 1, (2, -1))
+            first, second = pairs.sigmoid().chunk(2, 1)
+            return x.new_zeros(()).addcmul(pairs, first * second, value=2).flatten(1, 2)
+        return ACTIVATIONS[self.activation](x) * (2 * _halves_swapped(x).sigmoid_())
 
 
 def _halves_swapped(x: Tensor) -> Tensor:

@@ -83,4 +83,4 @@ class SumTable:
 
 
 def _by_row(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts).T.contiguous()
+    return torch.cat([part.T for part in parts], 1)

@@ -23,7 +23,7 @@ def find_whitening(numbers: Tensor, weights: Tensor) -> Tensor:
 
 def whiten(whitening: Tensor, numbers: Tensor) -> Tensor:
     """Return `numbers`, of shape (numbers, rows), whitened."""
-    matrix, shift = whitening.to(numbers.dtype).tensor_split([-1], 1)
+    matrix, shift = whitening.to(dtype=numbers.dtype).tensor_split([-1], 1)
     if numbers.dtype == torch.float64:  # Autocast leaves it alone.
         return shift.addmm(matrix, numbers)
     # Small differences between correlated numbers would not survive bfloat16.

@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from sktorch_tab import Log10Scaler, TabularEmbedder, load, make_tabular_pipeline, save
+from sktorch_tab._inputs.tables.code_amounts import CodeAmount
 
 X, y = mixed_frame()
 X = X.assign(day=pd.date_range("2020", periods=len(X), tz="UTC"), member=X["count"] > 20)
@@ -165,7 +166,9 @@ def test_transformers(transformer, form, output):
 @pytest.mark.parametrize("dtypes", ["numpy", "numpy_nullable", "pyarrow"])
 def test_one_row_is_encoded_as_it_is_among_many(dtypes):
     frame = X.assign(narrow=X["count"].astype("float32") / 7, kind=X["color"].astype("category"))
+    frame["code"] = (frame["count"].fillna(0).astype(int) * 37 + 10_000).astype("str")
     model = classifier().fit(frame, y > 1)
+    assert any(isinstance(reading, CodeAmount) for reading in model._encoder.used.values())
     frame = frame if dtypes == "numpy" else frame.convert_dtypes(dtype_backend=dtypes)
     many = model._encoder.encode(pd.concat([frame] * 2))
     for row in [0, *frame.isna().to_numpy().argmax(0)]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._frames.levels import level_key
+from sktorch_tab._frames.one_row import OneRow
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block
 from sktorch_tab._inputs.tables.column import Column, Lesson
@@ -19,6 +20,7 @@ from sktorch_tab._storage.records import stored
 # Values that repeat get their detail as levels, so their amounts need only give the trend.
 MAX_BINS_BESIDE_LEVELS = 4
 _PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?"
+_DIGITS = re.compile("[0-9]{1,15}")
 
 
 @stored("code amount column")
@@ -49,6 +51,12 @@ class CodeAmount(Column):
         if (is_lost := ~is_plain & ~np.isnan(numbers)).any():
             self.amount.warn_unread(pd.Series(texts)[is_lost])
         return np.where(is_plain, numbers, np.nan)[positions]
+
+    def read_one(self, row: OneRow) -> np.ndarray:
+        value = row.values[self.position]
+        if type(value) in (str, int) and not self.has_letters and _DIGITS.fullmatch(str(value)):
+            return np.array([float(value)])
+        return super().read_one(row)
 
     def identity(self, surveyed: np.ndarray) -> np.ndarray | None:
         """Values that repeat are told apart as levels."""
