@@ -21,6 +21,7 @@ from sktorch_tab._inputs.rows import Inputs, Ragged, batch_of, values_per_row
 from sktorch_tab._training.batches import as_tensor
 from sktorch_tab._training.inference import chunk_rows
 from sktorch_tab.nn._paths import Path
+from sktorch_tab.nn._remembered import remembered
 
 BASELINE = "baseline"
 N_POINTS = 2
@@ -69,12 +70,9 @@ class Explainer:
         self.is_used = np.zeros(n_columns, bool)
         for any_block in layout.blocks:
             self.is_used[np.asarray(any_block.columns, int)] = True
-        typical = self._batch(_typical_inputs(layout), slice(None))
-        with torch.no_grad():
-            self.sums = module.first_layer(**typical).mean(2, keepdim=True)
-            parts = [part.mean(2).flatten() for part in module.parts(self.groups, **typical)]
-            self.parts = torch.stack(parts) if parts else self.sums.new_zeros(0, self.sums.numel())
-            self.outputs = module.finish(self.sums).mean(0).T.double().numpy()
+        self.sums, self.parts, self.outputs = remembered(
+            layout, [*module.state_dict().values()], lambda: self._reference(layout)
+        )
         self.baseline = totals(head, self.outputs)[0]
 
     def chunks(self, inputs: Inputs, outputs: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -84,6 +82,15 @@ class Explainer:
         for start in range(0, len(outputs), size):
             rows = slice(start, start + size)
             yield rows, self._through_head(self._credits(inputs, rows), outputs[rows])
+
+    @torch.no_grad()
+    def _reference(self, layout: Layout) -> tuple[Tensor, Tensor, np.ndarray]:
+        """Return the typical sums, what each group adds to them, and their outputs."""
+        module, typical = self.module, self._batch(_typical_inputs(layout), slice(None))
+        sums = module.first_layer(**typical).mean(2, keepdim=True)
+        each = [part.mean(2).flatten() for part in module.parts(self.groups, **typical)]
+        parts = torch.stack(each) if each else sums.new_zeros(0, sums.numel())
+        return sums, parts, module.finish(sums).mean(0).T.double().numpy()
 
     def _batch(self, inputs: Inputs, rows: slice) -> dict[str, Any]:
         batch = {name: as_tensor(values, "cpu") for name, values in batch_of(inputs, rows).items()}

@@ -64,7 +64,9 @@ def by_chunks(
                 name: as_tensor(values, device)
                 for name, values in batch_of(inputs, slice(start, start + chunk)).items()
             }
-            batch = {name: x.to(dtype=dtype) if x.is_floating_point() else x for name, x in batch.items()}
+            batch = {
+                name: x.to(dtype=dtype) if x.is_floating_point() else x for name, x in batch.items()
+            }
             outputs.append(function(module, batch))
         joined = torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
         result = joined.cpu().numpy().T.astype(np.float64, order="C")

@@ -52,6 +52,7 @@ class Blend(MemberModule):
 
     def _sum(self, each: Iterator[Tensor]) -> Tensor:
         first, *others = (
-            values * share.to(dtype=values.dtype) for values, share in zip(each, self.shares, strict=True)
+            values * share.to(dtype=values.dtype)
+            for values, share in zip(each, self.shares, strict=True)
         )
         return sum(others, first)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sktorch_tab.nn._features import Bag, Embeddings, Indicators, Ramps, squash
-from sktorch_tab.nn._members import ALL, are_few, pick
+from sktorch_tab.nn._members import ALL, are_few, pick, plus_product
 from sktorch_tab.nn._monotone import Monotone
 from sktorch_tab.nn._paths import Path
 from sktorch_tab.nn._remembered import remembered
@@ -56,7 +56,7 @@ class FirstLayer(Path):
         else:
             sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared)
         sums = torch.unflatten(sums, 0, bias.shape[:2])
-        return sums if own is None else sums.baddbmm(own_weight, own)
+        return sums if own is None else plus_product(sums, own_weight, own)
 
     def first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
         """Return the weights after the gate, (members, units, features), not to be changed."""

@@ -136,6 +136,11 @@ def are_few(x: Tensor) -> bool:
     )
 
 
+def plus_product(start: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    """Return `start + weight @ x` for each member."""
+    return start.mT.baddbmm(x.mT, weight.mT).mT if are_few(x) else start.baddbmm(weight, x)
+
+
 class MemberLinear(nn.Module):
     """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
 
@@ -151,7 +156,7 @@ class MemberLinear(nn.Module):
 
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
         weight, bias = pick(self.weight, members, x.dtype), pick(self.bias, members, x.dtype)
-        return bias.mT.baddbmm(x.mT, weight.mT).mT if are_few(x) else bias.baddbmm(weight, x)
+        return plus_product(bias, weight, x)
 
 
 class DenseStack(nn.Module):

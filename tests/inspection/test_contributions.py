@@ -72,6 +72,15 @@ def test_neither_the_batch_nor_the_callers_mode_matters(additive):
     assert_allclose(one, model.predict_contributions(X)[700:701], atol=1e-4)
 
 
+def test_the_baseline_follows_a_change_of_the_weights():
+    X, y = mixed_frame()
+    model = regressor().fit(X, y)
+    before = model.predict_contributions(X[:1])["baseline"].item()
+    for path in model.net_.module_.recipes:
+        path.dense.output.bias.data += 1
+    assert model.predict_contributions(X[:1])["baseline"].item() > before + 0.1 * y.std()
+
+
 def test_several_classes_add_a_level():
     model, X = load(FIXTURES / "v2/18_levels.skops"), CASES["18_levels"][1]
     frame = model.predict_contributions(X[:3])

@@ -107,7 +107,10 @@ class LevelColumn(Column):
         return [block] if self.shares else []
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        return [values * (values <= len(self.shares))] if self.shares else []
+        if not self.shares:
+            return []
+        are_all_coded = len(self.shares) == len(self.levels)
+        return [values if are_all_coded else values * (values <= len(self.shares))]
 
     def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Key]:
         key = Key(reading, len(self.levels) + 1)

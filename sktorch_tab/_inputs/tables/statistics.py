@@ -80,11 +80,18 @@ class Statistics:
 
     def encode(self, read: dict[int, Any]) -> np.ndarray:
         """Return the numbers for new rows, of shape (numbers, rows)."""
+        if len(read[self.keys[0].reading]) != 1:
+            return self.table[:, self._places(read)]
+        # A single row is several times as quick in scalars.
+        row = {key.reading: read[key.reading][0] for key in self.keys}
+        return self.table[:, self._places(row), None]
+
+    def _places(self, read: dict[int, Any]) -> np.ndarray:
         places = cells_of(self.keys, read)
         if len(self.keys) > 1 or len(self.known) < self.keys[0].size:
             cells, places = places, self.known.searchsorted(places, side="right") - 1
             places *= self.known[places] == cells
-        return self.table[:, places]
+        return places
 
     def onnx_encode(self, graph: Graph, read: dict[int, str]) -> list[str]:
         """Return what `encode` gives, each of shape (rows, 1)."""
