@@ -1,10 +1,8 @@
 """Fits that could be slow for their size, each beside one that is not, on made-up data."""
 
-import argparse
-
 import numpy as np
 import pandas as pd
-from timing import Results, limited, timed, with_peak
+from timing import Results, limited, options, timed, with_peak
 
 from sktorch_tab import TabularClassifier
 
@@ -43,13 +41,11 @@ def measure(make, size):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--results", type=Results, default="out/corners.csv")
-    args = parser.parse_args()
+    results = Results(options(__doc__, has_folder=False).parse_args().out / "corners.csv")
     with limited(1):
         for name, case in CASES.items():
-            args.results.measure({"case": name}, measure, *case)
-    print(args.results.read().round(3).to_string(index=False))
+            results.measure({"case": name}, measure, *case)
+    results.show()
 
 
 if __name__ == "__main__":

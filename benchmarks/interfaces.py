@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import polars as pl
-from catboost import CatBoostRegressor
+from catboost import CatBoostRegressor, Pool
 from made_up import mixed_table
 from predictions import onnx_call
 from sklearn.neural_network import MLPRegressor
@@ -21,8 +21,11 @@ from timing import Results, limited, median_seconds, options, timed, with_peak
 
 from sktorch_tab import (
     ColorNormalizer,
+    ImageRegressor,
     Log10Scaler,
     RareLevelLumper,
+    SequenceRegressor,
+    TabularEmbedder,
     TabularRegressor,
     load,
     save,
@@ -129,6 +132,46 @@ def estimator(convert, n_rows, folder):
         yield "to_onnx", partial(to_onnx, model, folder / "graph"), "CatBoost save_model", store
 
 
+def explanations(n_rows):
+    X, y = mixed_table(n_rows)
+    (prepare, peer), *fit_figures = fitted_peer(n_rows)
+    embedder = TabularEmbedder(random_state=0, device="cpu")
+    yield "embedder's fit", partial(embedder.fit, X, y), "CatBoost", fit_figures
+    model = TabularRegressor(random_state=0, device="cpu").fit(X, y)
+    embedder = embedder if hasattr(embedder, "net_") else embedder.fit(X, y)
+    for count in (1, 2000):
+        rows = mixed_table(count, seed=1)[0]
+        pool = Pool(prepare.transform(rows), cat_features=peer.get_cat_feature_indices())
+        shap = partial(peer.get_feature_importance, pool, type="ShapValues", thread_count=1)
+        call = partial(model.predict_contributions, rows)
+        yield f"predict_contributions {count}", call, "CatBoost ShapValues", shap
+        call, predict = partial(embedder.transform, rows), partial(model.predict, rows)
+        yield f"transform {count}", call, "our predict", predict
+
+
+def other_inputs(folder):
+    """Each call of the estimators for sequences and images, beside the same model's fit."""
+    rng = np.random.default_rng(0)
+    for model, shape in [(SequenceRegressor(), (200, 3)), (ImageRegressor(cv=5), (32, 32, 3))]:
+        X, name, path = rng.normal(size=(500, *shape)), type(model).__name__, folder / "model"
+        y = X[:, :8].std(axis=tuple(range(1, X.ndim)))
+        model.set_params(random_state=0, device="cpu")
+        (_, seconds), peak = with_peak(timed, model.fit, X, y)
+        fit = "its fit", (seconds, peak)
+        save(model, path)
+        for call, *arguments in [
+            (model.predict, X[:1]),
+            (model.predict, X),
+            (model.predict_interval, X),
+            (save, model, path),
+            (load, path),
+            (to_onnx, model, folder / "graph"),
+            (model.partial_fit, X, y),
+        ]:
+            rows = len(arguments[0]) if isinstance(arguments[0], np.ndarray) else ""
+            yield f"{name} {call.__name__} {rows}".strip(), partial(call, *arguments), *fit
+
+
 def imports():
     def run(code):
         return partial(subprocess.run, [sys.executable, "-c", code], check=True)
@@ -164,7 +207,8 @@ def main():
     args = parser.parse_args()
     results = Results(args.out / "interfaces.csv")
     with limited(1), TemporaryDirectory() as folder:
-        cases = [("none", 0, imports())]
+        cases = [("none", 0, imports()), ("numpy", 500, other_inputs(Path(folder)))]
+        cases += [("pandas", n, explanations(n)) for n in args.rows]
         for container, convert in CONTAINERS.items():
             cases += [(container, n, transformers(convert, n)) for n in (1000, 1_000_000)]
             cases += [(container, n, estimator(convert, n, Path(folder))) for n in args.rows]

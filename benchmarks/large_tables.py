@@ -1,68 +1,68 @@
-"""Large tables, more threads, and parallel search."""
+"""Large tables, more threads, and parallel search. The folder holds flights.parquet."""
 
-import argparse
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 from made_up import mixed_table
 from sklearn.model_selection import GridSearchCV
 from table_peers import OURS
 from tables import measure, read_split
-from timing import limited, timed, with_peak
+from timing import limited, options, run_parts, timed, with_peak
 
 from sktorch_tab import TabularClassifier
 
 
-def flights(folder):
-    split = read_split(folder / "flights.parquet", 327_346 * 3 // 4)
+def read_flights(folder):
+    return read_split(folder / "flights.parquet", 327_346 * 3 // 4)
+
+
+def flights(results, args):
     for name in (OURS, "CatBoost"):
-        print(name, measure(name, split, classify=True), flush=True)
+        results.measure({"model": name}, measure, name, read_flights(args.folder), True)
+    results.show()
 
 
-def fit_made_up(n_rows, n_threads=1):
+def fit_made_up(n_rows):
     X, y = mixed_table(n_rows)
     model = TabularClassifier(random_state=0, device="cpu")
-    with limited(n_threads):
+    with limited(1):
         (_, seconds), added = with_peak(timed, model.fit, X, y > 0)
     size = X.memory_usage(deep=True).sum() / 2**20
-    return (
-        f"{n_rows:,} rows on {n_threads} thread(s): {seconds:.1f} s, {model.n_iter_} epochs, "
-        f"validation loss {model.history_['valid_loss'].min():.4f}, "
-        f"frame {size:.0f} MB, peak with it {1 + added / size:.2f} frames"
-    )
+    return {"fit_s": seconds, "frame_mb": size, "peak_in_frames": 1 + added / size}
 
 
-def growth(folder):
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for line in pool.map(fit_made_up, [300_000, 3_000_000]):
-            print(line, flush=True)
+def in_a_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
-def threads(folder):
-    split = read_split(folder / "flights.parquet", 327_346 * 3 // 4)
+def growth(results, args):
+    for n_rows in (300_000, 3_000_000):
+        results.measure({"rows": n_rows}, in_a_new_process, fit_made_up, n_rows)
+    results.show()
+
+
+def threads(results, args):
+    split = read_flights(args.folder)
     for count in (1, 2):
-        print(f"flights on {count} thread(s):", measure(OURS, split, True, threads=count))
-        print(fit_made_up(300_000, count), flush=True)
+        results.measure({"threads": count}, measure, OURS, split, True, 0, count)
+    results.show()
 
 
-def search(folder):
+def time_search(n_jobs):
     X, y = mixed_table(10_000)
-    grid = {"learning_rate": [0.005, 0.01], "dropout": [0.0, 0.1, 0.2]}
+    grid = {"learning_rate": [0.005, 0.01], "dropout": [0.0, 0.2]}
+    tuner = GridSearchCV(TabularClassifier(random_state=0), grid, cv=3, n_jobs=n_jobs, refit=False)
+    with limited(1):
+        return {"fit_s": timed(tuner.fit, X, y > 0)[1]}
+
+
+def search(results, args):
     for n_jobs in (1, 2):
-        tuner = GridSearchCV(
-            TabularClassifier(random_state=0), grid, cv=4, n_jobs=n_jobs, refit=False
-        )
-        with limited(1):
-            print(f"n_jobs={n_jobs}: {timed(tuner.fit, X, y > 0)[1]:.1f} s", flush=True)
+        results.measure({"n_jobs": n_jobs}, time_search, n_jobs)
+    results.show()
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (flights, growth, threads, search)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds flights.parquet")
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    args = parser.parse_args()
-    for name in args.parts:
-        print(f"# {name}", flush=True)
-        parts[name](args.folder)
+    run_parts("large", parts, options(__doc__, parts=parts).parse_args())
