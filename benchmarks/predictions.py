@@ -4,7 +4,6 @@ The one row comes as a frame and as a record, which is a dict. CatBoost gets its
 prepared, and the ONNX graph its arrays.
 """
 
-import argparse
 import json
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ import pandas as pd
 from scipy.stats import gmean
 from table_peers import catboost, ours
 from tables import read_tables
-from timing import Results, limited, median_seconds
+from timing import Results, limited, median_seconds, options
 
 from sktorch_tab import make_tabular_pipeline, to_onnx
 
@@ -60,15 +59,14 @@ def measure(split, classify, is_short):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--results", type=Results, default="out/predictions.csv")
+    parser = options(__doc__)
     parser.add_argument("--short", action="store_true", help="leave out the pipeline and ONNX")
     args = parser.parse_args()
+    results = Results(args.out / "predictions.csv")
     with limited(1):
         for table, classify, split in read_tables(args.folder):
-            args.results.measure({"table": table}, measure, split, classify, args.short)
-    times = args.results.read().set_index("table").dropna(axis=1, how="all")
+            results.measure({"table": table}, measure, split, classify, args.short)
+    times = results.read().set_index("table").dropna(axis=1, how="all")
     for name in times:
         ratio = (times[name] / times[f"{name.split('_')[0]}_catboost_ms"]).dropna()
         print(

@@ -214,7 +214,10 @@ class Bag(nn.Module):
         self.weight = new_weights(n_tokens, n_members, width)
 
     def forward(self, tokens: Tensor, weights: Tensor, starts: Tensor | None = None) -> Tensor:
-        table = self.weight.flatten(1).to(weights.dtype)
+        table = self.weight.flatten(1)
+        if table.dtype != weights.dtype:  # A small request, which should not convert every vector.
+            table = table[tokens.flatten()].to(weights.dtype)
+            tokens = torch.arange(len(table), device=table.device).to(tokens).view_as(tokens)
         sums = functional.embedding_bag(
             tokens, table, starts, mode="sum", per_sample_weights=weights
         )

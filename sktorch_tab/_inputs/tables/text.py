@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
 
 from sktorch_tab._frames.levels import distinct_values, level_key, undecoded_key
 from sktorch_tab._graph import Graph, Source
@@ -83,7 +82,10 @@ class TextColumn(Column):
         positions, texts = values
         counts = self._vectorizer.transform(texts)
         counts.data = 1 + np.log(counts.data)
-        return [normalize(counts, copy=False)[positions]]
+        # scikit-learn's `normalize` checks its input for longer than one row takes to predict.
+        rows = np.arange(len(texts)).repeat(np.diff(counts.indptr))
+        counts.data /= np.sqrt(np.bincount(rows, counts.data**2))[rows]
+        return [counts[positions]]
 
     def lost(self, values: tuple[np.ndarray, list[str]]) -> np.ndarray:
         positions, texts = values
