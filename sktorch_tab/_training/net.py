@@ -48,6 +48,14 @@ class MemberNet(NeuralNet):
         """The number format of the weights. bfloat16 serves only inside a step."""
         return torch.promote_types(PRECISIONS[self.precision], torch.float32)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle or a copy, whose nested tensors torch refuses with `weights_only`.
+
+        A pickle can run code in any case. Checkpoints are still read with skorch's safe default.
+        """
+        super().__setstate__(state | {"torch_load_kwargs": {"weights_only": False}})
+        self.torch_load_kwargs = state["torch_load_kwargs"]
+
     def get_default_callbacks(self) -> list[Any]:
         return []
 
