@@ -1,43 +1,58 @@
-PYTHON ?= python3
-VENV := .venv
+# Unless PYTHON is given, take the first of these that is new enough. The last try is made outside
+# the checkout, where .python-version cannot hide the only interpreter that pyenv has.
+NEW_ENOUGH := -c 'import sys; sys.version_info < (3, 14) or print(sys.executable)' 2>/dev/null
+ifndef PYTHON
+PYTHON := $(firstword $(shell python3.14 $(NEW_ENOUGH); python3 $(NEW_ENOUGH); \
+	python3.15 $(NEW_ENOUGH); cd / && python3 $(NEW_ENOUGH)))
+endif
+
+# Each interpreter has its own environment, such as .venv-3.15, or .venv-3.15t without the GIL.
+VERSION := $(if $(PYTHON),$(shell $(PYTHON) -c \
+	'import sys; sys.version_info < (3, 14) or print("%d.%d" % sys.version_info[:2] + sys.abiflags)'))
+ifeq ($(VERSION),)
+$(error Python 3.14 or later is needed. Name it like this: make demo PYTHON=python3.15)
+endif
+VENV := .venv-$(VERSION)
 BIN := $(VENV)/bin
-OLDEST := .venv-oldest
-TORCH := torch==2.13.0
+AEON := .venv-aeon-$(VERSION)
+
 WORKERS ?= 2
-PYTEST := pytest --numprocesses $(WORKERS) --dist worksteal
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+# Python compiles what it imports, a small part of what is installed. It must keep the result, or
+# every process compiles torch again.
+INSTALL := -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest docs
+.PHONY: demo env aeon docs lint quick test
 
-# torch goes in first and pinned, so that no other package chooses a build of it.
-$(VENV)/ready: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@
-
-# Each lower bound in pyproject.toml becomes a pin, but for those of torch and the build tool.
-# Later pyparsing and pytest warn about the oldest matplotlib and scikit-learn, which fails tests.
-$(OLDEST)/ready: pyproject.toml
-	$(PYTHON) -m venv $(OLDEST)
-	grep -oE '"[^">]+>=[0-9.]+' $< | sed -E '/"(torch|setuptools)>/d; s/"|\[.*\]//g; s/>=/==/' \
-		> $(OLDEST)/pins.txt
-	printf '%s\n' 'pyparsing<3.3' 'pytest<9.1' >> $(OLDEST)/pins.txt
-	$(OLDEST)/bin/pip install --quiet $(TORCH)
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable ".[dev]"
-	touch $@
-
-demo: $(VENV)/ready
+demo: env
 	$(BIN)/python examples/stars.py --out out
 
-docs: $(VENV)/ready
+env: $(VENV)/ready
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(INSTALL) --editable ".[plot,onnx,frames,dask]" --group dev
+	touch $@
+
+aeon: $(AEON)/ready
+
+$(AEON)/ready: pyproject.toml
+	$(PYTHON) -m venv $(AEON)
+	$(AEON)/bin/python $(INSTALL) --group aeon
+	touch $@
+
+docs: env
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
 
-test: docs
+lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
-test-oldest: $(OLDEST)/ready
-	OMP_NUM_THREADS=1 $(OLDEST)/bin/$(PYTEST)
+quick: env
+	$(PYTEST) -m "not slow and not quality"
+
+test: docs lint
+	$(PYTEST)

@@ -2,21 +2,23 @@
 
 The folder holds NAME.npz files with X_train, y_train, X_test and y_test, of shape
 (samples, steps, features) and padded at the end with NaN.
+
+aeon has an environment of its own, from `make aeon`. Run this script there and in the package's
+environment with the same `--out`. Each run measures the models that it can import, and prints the
+results of both.
 """
 
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
 import torch
-from aeon.classification.convolution_based import MiniRocketClassifier, MultiRocketHydraClassifier
-from aeon.regression.convolution_based import MiniRocketRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from skorch.dataset import ValidSplit
 from stock_nets import stock_net
 from timing import limited, options, run_parts, timed, with_peak
-
-from sktorch_tab import SequenceClassifier, SequenceRegressor
 
 # The numbers of rows and of steps.
 GROWTH = [(2000, 100), (20_000, 100), (200, 1000), (200, 10_000)]
@@ -50,8 +52,13 @@ def classic(X, y, seed):
     return make_pipeline(FunctionTransformer(lambda X: np.float32(np.nan_to_num(X))), net)
 
 
-def from_aeon(model):
+def ours(name, seed):
+    return getattr(import_module("sktorch_tab"), name)(random_state=seed, device="cpu")
+
+
+def from_aeon(task, name, seed):
     """aeon takes the features first, no gaps, and at least ten steps."""
+    model = getattr(import_module(f"aeon.{task}.convolution_based"), name)(random_state=seed)
 
     def prepared(X):
         return np.pad(np.nan_to_num(X).mT, [(0, 0), (0, 0), (0, max(0, 10 - X.shape[1]))])
@@ -60,17 +67,27 @@ def from_aeon(model):
 
 
 CLASSIFIERS = {
-    "sktorch-tab": lambda X, y, seed: SequenceClassifier(random_state=seed, device="cpu"),
-    "MiniRocket": lambda X, y, seed: from_aeon(MiniRocketClassifier(random_state=seed)),
+    "sktorch-tab": lambda X, y, seed: ours("SequenceClassifier", seed),
+    "MiniRocket": lambda X, y, seed: from_aeon("classification", "MiniRocketClassifier", seed),
     "MultiRocket with Hydra": lambda X, y, seed: from_aeon(
-        MultiRocketHydraClassifier(random_state=seed)
+        "classification", "MultiRocketHydraClassifier", seed
     ),
     "classic in stock skorch": classic,
 }
 REGRESSORS = {
-    "sktorch-tab": lambda seed: SequenceRegressor(random_state=seed, device="cpu"),
-    "MiniRocket": lambda seed: from_aeon(MiniRocketRegressor(random_state=seed)),
+    "sktorch-tab": lambda seed: ours("SequenceRegressor", seed),
+    "MiniRocket": lambda seed: from_aeon("regression", "MiniRocketRegressor", seed),
 }
+PACKAGES = {"sktorch-tab": "sktorch_tab", "MiniRocket": "aeon", "MultiRocket with Hydra": "aeon"}
+
+
+def installed(names):
+    """Return those of the models that this environment has, and name the others."""
+    found = [name for name in names if find_spec(PACKAGES.get(name, "skorch"))]
+    for name in names:
+        if name not in found:
+            print(f"{name} is left out, because this environment has no {PACKAGES[name]}.")
+    return found
 
 
 def made_up(task, n_rows, n_steps, seed, noise=0.3):
@@ -107,14 +124,16 @@ def regress(name, task, seed):
 
 def grow(n_rows, n_steps):
     X, y = made_up("frequency", n_rows, n_steps, 0, noise=1.0)
-    model = SequenceClassifier(random_state=0, device="cpu")
+    model = ours("SequenceClassifier", 0)
     with limited(1):
         (_, seconds), megabytes = with_peak(timed, model.fit, X, np.int64(3 * y))
     return {"fit_s": seconds, "peak_mb": megabytes, "input_mb": X.nbytes / 2**20}
 
 
 def sets(results, args):
-    for path, seed, name in product(sorted(args.folder.glob("*.npz")), range(3), args.models):
+    if not (models := installed(args.models)):
+        return
+    for path, seed, name in product(sorted(args.folder.glob("*.npz")), range(3), models):
         key = {"set": path.stem, "model": name, "seed": seed}
         results.measure(key, classify, name, np.load(path), seed)
     figures = ["accuracy", "fit_s", "predict_s"]
@@ -122,12 +141,15 @@ def sets(results, args):
 
 
 def tasks(results, args):
-    for task, seed, name in product(("frequency", "amplitude", "delay"), range(3), REGRESSORS):
+    models = installed(REGRESSORS)
+    for task, seed, name in product(("frequency", "amplitude", "delay"), range(3), models):
         results.measure({"task": task, "model": name, "seed": seed}, regress, name, task, seed)
     print(results.read().pivot_table("1 - R²", "task", "model").round(4).to_string())
 
 
 def growth(results, args):
+    if not installed(["sktorch-tab"]):
+        return
     for n_rows, n_steps in GROWTH:
         results.measure({"rows": n_rows, "steps": n_steps}, grow, n_rows, n_steps)
     results.show()

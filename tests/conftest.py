@@ -1,8 +1,12 @@
 import gc
 import os
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 
 import matplotlib
+import onnx
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,6 +20,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def no_session(path, *arguments, **keywords):
+    """Check the exported graph as far as onnx can, and skip the test where it would run it."""
+    onnx.checker.check_model(path, full_check=True)
+    pytest.skip("runs onnxruntime, which has no build for Python 3.15 yet")
+
+
+# Under 3.14 the extra `onnx` brings onnxruntime, so there its absence is an error.
+if sys.version_info >= (3, 15) and not find_spec("onnxruntime"):
+    sys.modules["onnxruntime"] = module_from_spec(ModuleSpec("onnxruntime", None))
+    sys.modules["onnxruntime"].InferenceSession = no_session
 
 
 def pytest_collection_finish():

@@ -15,11 +15,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-oldest]
+        include:
+          - { python: "3.14", target: test }
+          - { python: "3.15", target: quick }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
           cache: pip
-      - run: make ${{ matrix.target }}
+      - run: make ${{ matrix.target }} PYTHON=python${{ matrix.python }}

@@ -201,10 +201,6 @@ def test_probabilities_are_calibrated_on_held_out_rows():
     assert spreads[0] < spreads[1] / 2
 
 
-@pytest.mark.skipif(
-    sklearn.__version__.startswith("1.6."),
-    reason="scikit-learn 1.6 cannot route weights to the score of a Pipeline in a search",
-)
 def test_a_routed_search_passes_groups_and_weights_on():
     groups, weights = np.arange(300) // 10, 1.0 + np.arange(300) % 3
     with sklearn.config_context(enable_metadata_routing=True):
