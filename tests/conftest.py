@@ -8,7 +8,8 @@ from pathlib import Path
 import matplotlib
 import onnx
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 matplotlib.use("Agg")
 settings.register_profile(
@@ -36,6 +37,9 @@ if sys.version_info >= (3, 15) and not find_spec("onnxruntime"):
 
 def pytest_collection_finish():
     """Spare the garbage collector its walks over all that the imports made."""
+    # On its first run Hypothesis asks the collector who holds its generator, and warns if the
+    # holder is frozen.
+    given(st.none())(lambda value: None)()
     gc.freeze()
     gc.set_threshold(50_000)
 

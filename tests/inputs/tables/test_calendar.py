@@ -48,12 +48,11 @@ def test_a_gap_has_no_parts():
     ["Europe/London", "Australia/Lord_Howe", "Asia/Kolkata", "dateutil/US/Pacific", "+03:00"],
 )
 def test_a_clock_shows_local_time(zone):
-    # pandas 2.2 can hold times in this zone of dateutil's, but cannot find their local time.
     times = pd.date_range("1960", "2030", freq="7h", tz="UTC").tz_convert(zone)
     clock = Clock.learn(times.tz, seconds_of(times)[0])
     edges = np.add.outer([change for change in clock.changes if change < 2e9], [-1, 0]).ravel()
     times = times.append(pd.to_datetime(edges, unit="s", utc=True).tz_convert(zone))
-    local = times.tz_convert(zone.removeprefix("dateutil/")).tz_localize(None)
+    local = times.tz_localize(None)
     assert_array_equal(clock.local(seconds_of(times)), seconds_of(local))
 
 
