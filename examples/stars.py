@@ -46,9 +46,8 @@ def fit_classic(X, y, seed):
     """Return the classic recipe, fitted on 80% of the stars, and its accuracy on the rest."""
     X_train, X_val, y_train, y_val = train_test_split(X, y, test_size=0.2, random_state=seed)
     pipeline = star_pipeline(**CLASSIC, random_state=seed)
-    # A Pipeline does not transform X_val unless it is told to; see the manual on tuning.
-    prepared = pipeline[:-1].fit(X_train).transform(X_val)
-    pipeline.fit(X_train, y_train, model__X_val=prepared, model__y_val=y_val)
+    # The pipeline sends X_val through the steps that it has fitted on X_train.
+    pipeline.fit(X_train, y_train, model__X_val=X_val, model__y_val=y_val)
     return pipeline, pipeline.score(X_val, y_val)
 
 

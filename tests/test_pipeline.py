@@ -10,6 +10,8 @@ from helpers import classifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from stars import fit_classic, star_pipeline
 
 from sktorch_tab import make_tabular_pipeline
@@ -84,15 +86,29 @@ def test_arrays_and_repeated_columns_are_refused(pipeline):
         make_tabular_pipeline(classifier(), lump=["L"], log10=["L"])
 
 
-def test_validation_rows_through_the_pipeline(pipeline):
-    with pytest.raises(ValueError, match="transform_input"):
-        pipeline.fit(X[:180], y[:180], model__X_val=X[180:], model__y_val=y[180:])
-    with sklearn.config_context(enable_metadata_routing=True):
-        pipeline.set_params(transform_input=["X_val"]).fit(
-            X[:180], y[:180], X_val=X[180:], y_val=y[180:]
-        )
+@pytest.mark.parametrize("prefix", ["model__", ""], ids=["by step", "routed"])
+def test_validation_rows_through_the_pipeline(pipeline, prefix):
+    held = {f"{prefix}X_val": X[180:], f"{prefix}y_val": y[180:]}
+    with sklearn.config_context(enable_metadata_routing=not prefix):
+        pipeline.fit(X[:180], y[:180], **held)
     model = pipeline[-1]
     assert model.history_["valid_acc"][model.best_epoch_ - 1] == pipeline.score(X[180:], y[180:])
+
+
+def test_validation_rows_are_scaled_once():
+    numbers = X[["Temperature", "A_M"]]
+    pipeline = make_pipeline(StandardScaler(), classifier())
+    held = {"tabularclassifier__X_val": numbers[180:], "tabularclassifier__y_val": y[180:]}
+    pipeline.fit(numbers[:180], y[:180], **held)
+    scaled = pipeline[0].transform(numbers)
+    alone = classifier().fit(scaled[:180], y[:180], X_val=scaled[180:], y_val=y[180:])
+    assert_allclose(pipeline[-1].history_["valid_loss"], alone.history_["valid_loss"], rtol=1e-5)
+
+
+def test_validation_rows_that_a_pipeline_leaves_untransformed(pipeline):
+    pipeline.set_params(transform_input=None)
+    with pytest.raises(ValueError, match="transform_input"):
+        pipeline.fit(X[:180], y[:180], model__X_val=X[180:], model__y_val=y[180:])
 
 
 def test_defaults_on_the_real_stars(data_folder):

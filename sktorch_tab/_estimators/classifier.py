@@ -1,5 +1,6 @@
 """What makes an estimator a classifier."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -10,6 +11,7 @@ from sklearn.utils import Tags
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.foreign_keywords import explains_keywords
 from sktorch_tab._estimators.raw_rows import RawRows
+from sktorch_tab._frames.native_frames import with_usual_dtype
 from sktorch_tab._heads.classes import Probabilities
 from sktorch_tab._inputs.targets import read_weights
 
@@ -57,6 +59,10 @@ class Classifier(ClassifierMixin, NeuralEstimator):
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
         return self._head.probabilities(self._outputs(X))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows whose label is right, or all of whose labels if multilabel."""
+        return float(super().score(X, with_usual_dtype(y), with_usual_dtype(sample_weight)))
+
     @explains_keywords
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
@@ -64,6 +70,7 @@ class Classifier(ClassifierMixin, NeuralEstimator):
         The first call, or an earlier `fit`, fixes the encodings. It needs `classes`: every
         label that will ever occur. A call that fails leaves the model as it was.
         """
+        classes = with_usual_dtype(classes)
         if not self.__sklearn_is_fitted__():
             if classes is None and np.shape(y)[1:] in [(), (1,)]:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -81,9 +88,16 @@ class Classifier(ClassifierMixin, NeuralEstimator):
         return cast(Probabilities, self._fitted.head)
 
     def _task(self) -> Classification:
-        return Classification(self.class_weight)
+        return Classification(_with_dicts(self.class_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _with_dicts(class_weight: Any) -> Any:
+    """scikit-learn's functions for class weights take no other mapping."""
+    if isinstance(class_weight, list):
+        return [_with_dicts(item) for item in class_weight]
+    return dict(class_weight) if isinstance(class_weight, Mapping) else class_weight

@@ -1,9 +1,6 @@
 """The passages that the estimators' docstrings share."""
 
 from textwrap import indent
-from typing import TypeVar
-
-T = TypeVar("T")
 
 SHARED_DOCS = {
     "table_parameters": """\
@@ -143,7 +140,7 @@ feature_names_in_ : ndarray of str""",
 }
 
 
-def documented(cls: type[T]) -> type[T]:
+def documented[T](cls: type[T]) -> type[T]:
     """Fill the shared passages into the docstring of `cls`."""
     for name, text in SHARED_DOCS.items():
         line = next((s for s in (cls.__doc__ or "").splitlines() if s.strip() == f"<{name}>"), None)

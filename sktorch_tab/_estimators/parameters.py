@@ -1,7 +1,7 @@
 """The parameters that all estimators share, and what each parameter may be."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, NamedTuple, dataclass_transform
@@ -9,21 +9,24 @@ from weakref import WeakSet
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 
+from sktorch_tab._estimators.foreign_keywords import explains_parameters
+from sktorch_tab._frames.notebooks import EstimatorWithTooltips
 from sktorch_tab._training.devices import PRECISIONS
 from sktorch_tab._training.user_callbacks import is_callback
 from sktorch_tab.nn._members import ACTIVATIONS
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
-class _Annotated(BaseEstimator):
+class _Annotated(EstimatorWithTooltips):
     """Makes a subclass's annotated attributes its parameters, unless it has an `__init__`."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__init__ is object.__init__ or cls.__init__ in _GENERATED_INITS:
-            _GENERATED_INITS.add(dataclass(kw_only=True, repr=False, eq=False)(cls).__init__)
+            dataclass(kw_only=True, repr=False, eq=False)(cls)
+            cls.__init__ = explains_parameters(cls.__init__)  # type: ignore[method-assign]
+            _GENERATED_INITS.add(cls.__init__)
 
 
 _GENERATED_INITS: WeakSet[Any] = WeakSet()
@@ -86,7 +89,7 @@ ALLOWED: dict[str, list[Any]] = {
     "callbacks": [None, _list("a list of skorch callbacks", is_callback)],
     "categorical_features": [None, COLUMNS],
     "channels": ["auto", "first", "last"],
-    "class_weight": [None, "balanced", Rule("a dict", lambda v: isinstance(v, dict | list))],
+    "class_weight": [None, "balanced", Rule("a dict", lambda v: isinstance(v, Mapping | list))],
     "conv_channels": ["auto", SIZES],
     "cv": [
         "auto",
@@ -218,13 +221,11 @@ def _in_words(name: str, value: Any) -> str:
         value = TRAINING_ONLY[name]
     if isinstance(value, type):
         return value.__name__ if value in vars(torch.optim).values() else "auto"
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return str(sorted((str(key), float(item)) for key, item in value.items()))
-    return (
-        ", ".join(map(str, value))
-        if np.iterable(value) and not isinstance(value, str)
-        else str(value)
-    )
+    if np.iterable(value) and not isinstance(value, str):
+        return ", ".join(str(dict(item) if isinstance(item, Mapping) else item) for item in value)
+    return str(value)
 
 
 def check_value(name: str, value: Any, options: list[Any]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._estimators.parameters import is_auto
+from sktorch_tab._frames.native_frames import with_usual_dtype
 from sktorch_tab._inputs.rows import take
 from sktorch_tab._inputs.targets import read_target, read_weights
 from sktorch_tab._training.splits import SINGLE_MEMBER_FOLDS, Splits, deal_folds, deals_own_folds
@@ -32,7 +33,7 @@ class RawRows:
                 f"{n_rows} rows and y{suffix} has {len(y)}."
             )
         if groups is not None:
-            groups = np.asarray(groups)
+            groups = np.asarray(with_usual_dtype(groups))
             if groups.shape not in [(n_rows,), (n_rows, 1)] or pd.isna(groups).any():
                 raise ValueError(f"groups must name one group for each of the {n_rows} rows.")
             groups = pd.factorize(groups.ravel(), sort=True)[0]
@@ -43,11 +44,11 @@ class RawRows:
         """Marks the rows whose weight is not zero."""
         return np.ones(len(self.y), bool) if self.weights is None else self.weights > 0
 
-    def without_weightless(self) -> "RawRows":
+    def without_weightless(self) -> RawRows:
         """Return the rows that count."""
         return self if self.counted.all() else self[np.flatnonzero(self.counted)]
 
-    def __getitem__(self, rows: np.ndarray) -> "RawRows":
+    def __getitem__(self, rows: np.ndarray) -> RawRows:
         return RawRows(*(take(data, rows) for data in (self.X, self.y, self.weights, self.groups)))
 
 

@@ -1,9 +1,10 @@
 """An estimator as plain values and arrays, for `save` and for skops. This is format 2."""
 
 import warnings
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -35,6 +36,14 @@ FITTED: dict[str, Any] = {
 # Columns of a sparse matrix can leave no trace in a file, so its size is no bound on them.
 MAX_FEATURES = 2**28
 _OUTPUT_CONFIG = "_sklearn_output_config"
+ROUTING_REQUESTS = "_metadata_request"
+# Where scikit-learn keeps its callbacks. They can hold the address and the key of a listener.
+CALLBACK_STATE = {
+    "_skl_callbacks",
+    "_skl_callbacks_to_teardown",
+    "_callback_fit_ctx",
+    "_parent_callback_ctx",
+}
 
 
 class Whole(dict[str, Any]):
@@ -51,7 +60,7 @@ class StoredNetwork:
     weights: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, net: MemberNet) -> "StoredNetwork":
+    def of(cls, net: MemberNet) -> Self:
         """Return what is stored of `net`."""
         return cls(
             kind=next(name for name, kind in NETWORKS.items() if kind is type(net.module_)),
@@ -98,7 +107,7 @@ class StoredEstimator:
     model: StoredModel | None
 
     @classmethod
-    def of(cls, estimator: Any) -> "StoredEstimator":
+    def of(cls, estimator: Any) -> Self:
         """Return what is stored of `estimator`."""
         attributes = vars(estimator)
         return cls(
@@ -160,8 +169,20 @@ def unpack(packed: dict[str, Any]) -> StoredEstimator:
 def get_state(estimator: Parameters) -> dict[str, Any]:
     """Return what `pack` gives, and the attributes that a subclass or its user has added."""
     known = {*parameters_of(estimator), *FITTED, "_model", _OUTPUT_CONFIG}
-    others = {name: value for name, value in vars(estimator).items() if name not in known}
+    attributes = storable(vars(estimator))
+    others = {name: value for name, value in attributes.items() if name not in known}
     return {VERSION_KEY: FORMAT_VERSION, **pack(estimator), "others": others}
+
+
+def storable(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return an estimator's attributes without scikit-learn's callbacks, and without a cycle."""
+    kept = {name: value for name, value in attributes.items() if name not in CALLBACK_STATE}
+    if request := kept.get(ROUTING_REQUESTS):
+        # Routing requests point back to their estimator, only to name it in errors.
+        owner = request.owner
+        name = owner if isinstance(owner, str) else type(owner).__name__
+        kept[ROUTING_REQUESTS] = deepcopy(request, {id(owner): name})
+    return kept
 
 
 def set_state(estimator: Parameters, state: dict[str, Any]) -> None:
@@ -197,8 +218,6 @@ def _plain_parameters(estimator: Any) -> dict[str, Any]:
         elif name == "optimizer":
             is_torchs = isinstance(value, type) and value in vars(torch.optim).values()
             parameters[name] = value.__name__ if is_torchs else "auto"
-        elif name == "synonyms" and value is not None:
-            parameters[name] = dict(value)
     return parameters
 
 

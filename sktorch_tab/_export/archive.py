@@ -6,6 +6,7 @@ skops checks which names a file uses, but neither how it uses them nor how much 
 import inspect
 import json
 import math
+import operator
 import sys
 from functools import cached_property
 from io import BytesIO
@@ -13,6 +14,7 @@ from typing import IO, Any
 from zipfile import ZIP_STORED, ZipFile
 
 import numpy as np
+from scipy import sparse
 
 MAX_DEPTH = 200
 # Shared and sparse arrays may take this many times the size of the file, and a little more.
@@ -21,6 +23,8 @@ MAX_EXPANSION, SPARE_BYTES = 100, 2**26
 _MIN_PROTOCOL = 2
 # All other loaders call what they name.
 _NAMING_LOADERS = ("FunctionNode", "TypeNode", "MethodNode")
+_PLAIN_ARRAY = ("NdArrayNode", "numpy", np.ndarray)
+_SPLINE_FIELDS = {"t", "c", "k", "extrapolate", "axis", "_delegate_to"}
 
 
 def check_archive(content: bytes) -> None:
@@ -60,28 +64,60 @@ class _Audit:
         parts = [
             (key, self.visit(item, depth + 1)) for key, item in value.items() if key not in varying
         ]
-        digest = hash(tuple(parts))
-        if identity is not None and self.digests.setdefault(identity, digest) != digest:
-            raise ValueError("It gives two different objects the same id.")
         if isinstance(loader, str):
             _check_calls(value)
             if "file" in value:
-                self._check_file(value)
+                parts.append(("file", hash(self._check_file(value))))
+            if loader not in _NAMING_LOADERS:
+                self._check_scipy_part(value)
+        digest = hash(tuple(parts))
+        if identity is not None and self.digests.setdefault(identity, digest) != digest:
+            raise ValueError("It gives two different objects the same id.")
         return digest
 
-    def _check_file(self, node: dict[str, Any]) -> None:
+    def _check_file(self, node: dict[str, Any]) -> tuple[int, ...]:
+        """Check the file that `node` points to, and return its shape if it is a dense array."""
         size = self._spend(self.archive.getinfo(node["file"]).file_size)
         with self.archive.open(node["file"]) as stream:
             if node["__loader__"] == "NdArrayNode":
-                dtype, named = _array_dtype(stream, size), _named(node)
+                shape, dtype = _array_header(stream, size)
+                named = _named(node)
                 # `np.void(n)` and `np.bytes_(n)` allocate n bytes.
                 if named in (np.void, np.bytes_) and dtype.type is not named:
                     raise ValueError(f"It stores {dtype} as {named.__name__}.")
-            elif node["__loader__"] == "SparseMatrixNode":
-                with ZipFile(BytesIO(stream.read())) as inner:
+                return shape
+            if node["__loader__"] == "SparseMatrixNode":
+                content = stream.read()
+                with ZipFile(BytesIO(content)) as inner:
                     for entry in inner.infolist():
                         with inner.open(entry) as part:
-                            _array_dtype(part, self._spend(entry.file_size))
+                            _array_header(part, self._spend(entry.file_size))
+                matrix = sparse.load_npz(BytesIO(content))
+                if hasattr(matrix, "check_format"):
+                    matrix.check_format(full_check=True)
+        return ()
+
+    def _check_scipy_part(self, node: dict[str, Any]) -> None:
+        """Raise if a sparse matrix or a spline would lead compiled code outside its arrays."""
+        kind = node["__class__"]
+        if kind in ("csr_array", "csr_matrix") and node["__loader__"] != "SparseMatrixNode":
+            raise ValueError(f"It builds a {kind} in a way that save does not.")
+        if kind != "_BSpline":
+            return
+        names = set(_attribute_names(node, object))
+        if not {"t", "c", "k"} <= names <= _SPLINE_FIELDS:
+            raise ValueError("It builds a spline in a way that save does not.")
+        fields = node["content"]["content"]
+        (n_knots,) = self._shape(fields["t"])
+        n_coefficients = self._shape(fields["c"])[0]
+        degree = _integer(fields["k"])
+        if not 0 <= degree < n_knots - degree - 1 <= n_coefficients:
+            raise ValueError("A spline's knots, coefficients and degree do not fit together.")
+
+    def _shape(self, node: dict[str, Any]) -> tuple[int, ...]:
+        if (node["__loader__"], node.get("type"), _named(node)) != _PLAIN_ARRAY:
+            raise ValueError(f"It holds a {node['__class__']} in place of an array.")
+        return self._check_file(node)
 
     def _spend(self, n_bytes: int) -> int:
         self.bytes_left -= n_bytes
@@ -90,8 +126,8 @@ class _Audit:
         return n_bytes
 
 
-def _array_dtype(stream: IO[bytes], n_bytes: int) -> np.dtype:
-    """Return the dtype in an array's header, unless the header claims more than there is."""
+def _array_header(stream: IO[bytes], n_bytes: int) -> tuple[tuple[int, ...], np.dtype]:
+    """Return an array's shape and dtype, unless its header claims more than there is."""
     npy = np.lib.format
     is_first = npy.read_magic(stream) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
@@ -99,7 +135,13 @@ def _array_dtype(stream: IO[bytes], n_bytes: int) -> np.dtype:
     room = SPARE_BYTES if 0 in shape else n_bytes
     if math.prod(abs(side) or 1 for side in shape) * max(dtype.itemsize, 1) > room:
         raise ValueError(f"An array of shape {shape} is larger than what is stored of it.")
-    return dtype
+    return shape, dtype
+
+
+def _integer(node: dict[str, Any]) -> int:
+    if node["__loader__"] != "JsonNode":
+        raise ValueError(f"It holds a {node['__class__']} in place of an integer.")
+    return operator.index(json.loads(node["content"]))
 
 
 def _check_calls(node: dict[str, Any]) -> None:

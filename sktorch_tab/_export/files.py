@@ -1,15 +1,19 @@
 """`save` and `load`: a skops file that holds no pickle and runs no code."""
 
 import os
-from collections import UserList
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import cache
+from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import skops.io
-from sklearn import metrics
+from scipy.interpolate import BSpline
+from sklearn import feature_selection, metrics
+from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 from skops.io.exceptions import UntrustedTypesFoundException
@@ -38,12 +42,24 @@ OURS: dict[str, Any] = {
     )
 }
 _READERS = {1: format1.unpack, FORMAT_VERSION: state.unpack}
-# Parts of scikit-learn's wrappers that skops does not trust by itself.
-_WRAPPER_PARTS = [
+# Parts of scikit-learn's steps and wrappers that skops does not trust by itself. Trees are not
+# here, since compiled code follows their indices unchecked. `check_archive` checks SciPy's parts.
+_STEP_PARTS = [
+    "builtins.object",
     "numpy.dtype",
+    "numpy.floating",
+    "numpy.integer",
+    "numpy.mean",
+    "numpy.number",
+    "scipy.interpolate._bsplines.BSpline",
+    "scipy.interpolate._bsplines._BSpline",
+    "scipy.sparse._csr.csr_array",
+    "scipy.sparse._csr.csr_matrix",
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
     "sklearn.calibration._TemperatureScaling",
+    "sklearn.compose._column_transformer.make_column_selector",
+    "sklearn.impute._iterative._ImputerTriplet",
     "sklearn.metrics._scorer._CurveScorer",
     "sklearn.metrics._scorer._Scorer",
     "sklearn.utils._bunch.Bunch",
@@ -55,8 +71,9 @@ _WRAPPER_PARTS = [
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a file that `load` opens without running code from it.
 
-    What serves only training is left out: callbacks, splitters and lists of indices given as
-    `cv`, scoring functions and the optimizer's state. A failed save leaves the old file whole.
+    What serves only training is left out: skorch's and scikit-learn's callbacks, splitters and
+    lists of indices given as `cv`, scoring functions and the optimizer's state. A failed save
+    leaves the old file whole.
 
     Parameters
     ----------
@@ -107,6 +124,8 @@ def load(path: str | os.PathLike[str], *, trusted: Iterable[Any] = ()) -> Any:
             return _unpacked(stored["model"], _READERS[version])
     except UntrustedTypesFoundException as error:
         raise TypeError(f"{error} If you know them, name them in load's trusted.") from None
+    except RecursionError:
+        raise ValueError(f"{path} is damaged: it is nested too deeply.") from None
     except Exception as error:
         raise ValueError(f"{path} is damaged, or was not written by save: {error!r}") from error
     raise ValueError(
@@ -121,16 +140,32 @@ def _packed(model: Any) -> Any:
             return _packed(part.best_estimator_)
         if hasattr(part, "cv_results_") and hasattr(part, "best_params_"):
             raise ValueError("A search with refit=False has no best estimator.")
-        if isinstance(part, UserList) and type(part).__module__.startswith("sklearn."):
-            return list(part.data)  # A list that only adds a warning, and that later releases lack.
+        # skops cannot store these two, which hold a step's column names, categories or classes.
+        if isinstance(part, pd.Index):
+            return part.tolist()
+        if isinstance(part, np.ndarray) and isinstance(part.dtype, np.dtypes.StringDType):
+            return part.astype(object)
+        if isinstance(part, BSpline):  # Its constructor makes the degree a plain integer.
+            return BSpline(part.t, part.c, part.k, part.extrapolate)
         if part is prefix_transformed:
             function = StoredEstimator(
                 kind=part.__name__, parameters={}, fitted={}, output=None, model=None
             )
             return dict(zip((TREE_KEY, "arrays"), to_tree(function), strict=True))
-        return state.pack(part) if type(part) in OURS.values() else part
+        if type(part) in OURS.values():
+            return state.pack(part)
+        is_foreign = isinstance(part, BaseEstimator) and not _is_scikit_learns(part)
+        if is_foreign and vars(part).keys() & {*state.CALLBACK_STATE, state.ROUTING_REQUESTS}:
+            return _storable_copy(part)
+        return part
 
-    return _rebuilt(model, replace, copy)
+    return _rebuilt(model, replace, _storable_copy)
+
+
+def _storable_copy(part: Any) -> Any:
+    twin = copy(part)
+    twin.__dict__ = state.storable(vars(twin))
+    return twin
 
 
 def _unpacked(stored: Any, reader: Callable[[dict[str, Any]], StoredEstimator]) -> Any:
@@ -169,10 +204,14 @@ def _rebuilt(root: Any, replace: Callable[[Any], Any], twin_of: Callable[[Any], 
             items = type(value)()
             dict.update(items, {key: once(item) for key, item in dict.items(value)})
             return items
-        if not type(value).__module__.startswith("sklearn.") or not hasattr(value, "__dict__"):
+        if not _is_scikit_learns(value):
+            return value
+        if isinstance(value, tuple):  # A named one.
+            return type(value)(*map(once, value))
+        if not hasattr(value, "__dict__"):
             return value
         twin = twin_of(value)
-        vars(twin).update({name: once(item) for name, item in vars(value).items()})
+        vars(twin).update({name: once(item) for name, item in vars(twin).items()})
         if not isinstance(vars(twin).get("cv"), str | int | None):
             vars(twin)["cv"] = None
         return twin
@@ -180,12 +219,17 @@ def _rebuilt(root: Any, replace: Callable[[Any], Any], twin_of: Callable[[Any], 
     return once(root)
 
 
+def _is_scikit_learns(value: Any) -> bool:
+    return type(value).__module__.startswith("sklearn.")
+
+
 @cache
 def _known_names() -> list[str]:
     scores = [
         item for name, item in vars(metrics).items() if name.endswith(("_score", "_corrcoef"))
     ]
-    return [*_WRAPPER_PARTS, *map(_full_name, [*scores, *OURS.values()])]
+    feature_scores = filter(isfunction, vars(feature_selection).values())
+    return [*_STEP_PARTS, *map(_full_name, [*scores, *feature_scores, *OURS.values()])]
 
 
 def _full_name(item: Any) -> str:

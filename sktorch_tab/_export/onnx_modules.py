@@ -13,6 +13,7 @@ from sktorch_tab.nn._layers import ONNX_OPSET
 from sktorch_tab.nn._members import MemberModule
 
 USUAL_STEPS = 200  # Stands for the length of a sequence, which the graph leaves free.
+_EXPORTER_LOGS = ("torch.onnx", "onnxscript", "onnx_ir")
 
 
 def exported(module: MemberModule, shape: tuple[int | None, ...]) -> onnx.ModelProto:
@@ -35,12 +36,13 @@ def exported(module: MemberModule, shape: tuple[int | None, ...]) -> onnx.ModelP
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns about its own inner workings, which a user can do nothing about."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    """The exporter warns and logs about its inner workings, which a user can do nothing about."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, _EXPORTER_LOGS)}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -37,7 +37,7 @@ def _as_number(value: Any, name: Any) -> float:
         return math.nan
     try:
         return float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"Column {name!r} should hold numbers, but holds {value!r}. Convert it first: see "
             "pandas.to_numeric, or the decimal, thousands and na_values options of read_csv."

@@ -8,13 +8,14 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from sktorch_tab._frames.native_frames import from_native, is_native
+from sktorch_tab._frames.native_frames import from_native, is_native, with_usual_dtype
 
 
 def read_target(y: Any, name: str = "y") -> np.ndarray:
     """Return `y` as an array with no gaps."""
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    y = with_usual_dtype(y)
     if sparse.issparse(y):
         y = y.toarray()
     elif not isinstance(y, pd.DataFrame) and is_native(y):
@@ -40,6 +41,7 @@ def read_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> np.n
         return None
     if np.isscalar(weights):
         weights = np.full(n_rows, weights)
+    weights = with_usual_dtype(weights)
     weights = check_array(weights, dtype=np.float64, ensure_2d=False, input_name=name)
     if weights.shape != (n_rows,):
         raise ValueError(f"{name} has shape {weights.shape}; expected ({n_rows},).")

@@ -1,17 +1,14 @@
 """The names under which classes are stored. Code may move, but these names stay."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from sktorch_tab._storage.annotations import check_arguments
-
-C = TypeVar("C", bound=type)
-T = TypeVar("T")
 
 RECORDS: dict[str, Any] = {}
 
 
-def stored(name: str) -> Callable[[C], C]:
+def stored[C: type](name: str) -> Callable[[C], C]:
     """Let a dataclass be saved: its fields, under `name`."""
 
     def register(record: C) -> C:
@@ -21,7 +18,7 @@ def stored(name: str) -> Callable[[C], C]:
     return register
 
 
-def public(thing: T) -> T:
+def public[T](thing: T) -> T:
     """Let pickle and skops name `thing` by the public package that it is in, not by its file."""
     thing.__module__ = thing.__module__.partition("._")[0]
     return thing

@@ -1,7 +1,7 @@
 """Records and plain values as a tree of JSON, with the arrays beside it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -59,7 +59,7 @@ def _plain(value: Any, arrays: list[np.ndarray]) -> Any:
         value = value.item()
     if isinstance(value, str | int | float | None):
         return value
-    if isinstance(value, np.ndarray) and value.dtype != object:
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":  # Objects, or strings.
         arrays.append(value)
         return {"array": len(arrays) - 1}
     if isinstance(value, list | range | pd.Index | pd.Series):
@@ -73,8 +73,8 @@ def _tagged(value: Any) -> tuple[str, Any]:
         if not (name := name_of(type(value))):
             raise TypeError(f"{type(value).__name__} has no name to be stored under.")
         return name, [[field.name, getattr(value, field.name)] for field in fields(value)]
-    if isinstance(value, dict | pd.DataFrame):
-        return "dict" if isinstance(value, dict) else "frame", map(list, value.items())
+    if isinstance(value, Mapping | pd.DataFrame):
+        return "dict" if isinstance(value, Mapping) else "frame", map(list, value.items())
     if isinstance(value, tuple | np.ndarray):
         return "tuple" if isinstance(value, tuple) else "objects", value
     # What is left is shown and never computed with, such as a column named by a date.

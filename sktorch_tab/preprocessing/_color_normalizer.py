@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import pandas as pd
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._frames.containers import like_input, read_frame
 from sktorch_tab._frames.levels import distinct_values
+from sktorch_tab._frames.notebooks import EstimatorWithTooltips
 from sktorch_tab._storage.records import public
 
 # Spaces, underscores, slashes, hyphens, dashes and the minus sign.
@@ -28,7 +29,7 @@ def normalize_color(text: str) -> str:
 
 
 @public
-class ColorNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class ColorNormalizer(OneToOneFeatureMixin, TransformerMixin, EstimatorWithTooltips):
     """Give each colour one spelling.
 
     Text is put in Unicode's NFKC form and in lower case. Each run of spaces, hyphens, dashes,

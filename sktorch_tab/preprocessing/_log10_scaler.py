@@ -4,11 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._frames.containers import as_pandas, like_input, match_records, read_frame
+from sktorch_tab._frames.notebooks import EstimatorWithTooltips
 from sktorch_tab._frames.numbers import check_finite, read_numbers
 from sktorch_tab._frames.records import is_records
 from sktorch_tab._storage.records import public
@@ -17,7 +18,7 @@ _BLOCK = 2**16
 
 
 @public
-class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, EstimatorWithTooltips):
     """Take base-10 logarithms of columns that are not negative.
 
     A zero maps to a floor, one decade below the smallest positive value seen in `fit`. Later

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,13 +17,14 @@ from sktorch_tab._frames.levels import (
     distinct_values,
     level_key,
 )
+from sktorch_tab._frames.notebooks import EstimatorWithTooltips
 from sktorch_tab._storage.records import public
 
 DEFAULT_N_LEVELS = 5
 
 
 @public
-class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithTooltips):
     """Keep the frequent levels of each column and merge the rest into one.
 
     Levels not seen in `fit` are merged too, unless they are a kept one in another form, such as
@@ -83,7 +84,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         frame = read_frame(self, X, reset=False)
         exact: Any = getattr(self, "exact_levels_", [None] * len(self.levels_))  # Not in old files.
-        indexes = map(LevelIndex, self.levels_, exact)
+        indexes = map(LevelIndex, self.levels_, exact, strict=True)
         columns = [
             self._lump(column, index, is_frame(X))
             for (_, column), index in zip(frame.items(), indexes, strict=True)

@@ -13,10 +13,11 @@ import skops.io
 import torch
 from helpers import regressor
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import accuracy_score
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import SplineTransformer, StandardScaler
 from stored_models import FIXTURES, NUMBER, PLAIN
 
 from sktorch_tab import load, save
@@ -284,6 +285,29 @@ def test_a_trusted_function_is_never_called(function, use, path):
     edit_schema(path, edit)
     with pytest.raises(ValueError, match=f"would call {function.__name__}"):
         load(path, trusted=[spy])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("k", 10**6), ("k", -1), ("k", 1.5), ("c", np.zeros((1, 7))), ("t", [0.0]), ("__call__", 1)],
+)
+def test_a_spline_whose_parts_do_not_fit(name, value, path):
+    step = SplineTransformer().fit(NUMBER[:, None])
+    write(path, step)
+    load(path)
+    setattr(step.bsplines_[0]._delegate_to, name, value)
+    write(path, step)
+    with pytest.raises(ValueError, match=r"spline|in place of an array|as an integer"):
+        load(path)
+
+
+def test_a_sparse_matrix_that_points_outside_itself(path):
+    step = StandardScaler()
+    step.matrix = sparse.csr_matrix(np.eye(3))
+    step.matrix.indices[0] = 10**6
+    write(path, step)
+    with pytest.raises(ValueError, match="indices must be"):
+        load(path)
 
 
 def test_two_objects_with_one_id(path):

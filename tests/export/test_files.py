@@ -9,13 +9,11 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 import skops.io
 import torch
 from category_encoders import CountEncoder
 from helpers import ROOT, Spy, classifier, every_estimator, mixed_frame, regressor, two_classes
 from numpy.testing import assert_array_equal
-from packaging.version import parse as parse_version
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -116,9 +114,6 @@ def test_a_loaded_model_is_whole(path):
     ids=lambda wrapper: type(wrapper).__name__,
 )
 def test_wrappers(wrapper, path):
-    is_new = getattr(wrapper, "method", None) == "temperature"
-    if is_new and parse_version(sklearn.__version__).release < (1, 8):
-        pytest.skip("temperature scaling came with scikit-learn 1.8")
     wrapper.fit(FRAME, NUMBER + 2 if isinstance(wrapper, TransformedTargetRegressor) else LABEL)
     assert answers(stored(wrapper, path), FRAME) == answers(wrapper, FRAME)
 
