@@ -4,11 +4,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.model_selection import train_test_split
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
-from stock_nets import stock_net
+from stock_nets import PlainNetwork, stock_net
 from timing import Results, limited, options, timed
 
 from sktorch_tab import TabularClassifier
@@ -16,22 +15,6 @@ from sktorch_tab.datasets import make_stars
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from stars import CLASSIC, star_pipeline
-
-
-class PlainNetwork(torch.nn.Module):
-    """The same network, of torch's own layers."""
-
-    def __init__(self, n_levels, n_numbers):
-        super().__init__()
-        nn = torch.nn
-        self.embeddings = nn.ModuleList(nn.Embedding(n + 1, (n + 1) // 2) for n in n_levels)
-        n_in = n_numbers + sum(table.embedding_dim for table in self.embeddings)
-        layers = nn.Linear(n_in, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 6)
-        self.dense = nn.Sequential(*layers)
-
-    def forward(self, X):
-        vectors = [table(X[:, i].long()) for i, table in enumerate(self.embeddings)]
-        return self.dense(torch.cat([*vectors, X[:, len(vectors) :]], 1))
 
 
 def main():
@@ -42,6 +25,7 @@ def main():
     array = np.float32(np.c_[codes, frame.select_dtypes("number")])
     train, held = train_test_split(np.arange(len(y)), test_size=0.2, random_state=0)
     y = y.to_numpy(copy=True)
+    n_levels = codes.max().tolist()
 
     def ours():
         model = TabularClassifier(**CLASSIC, device="cpu")
@@ -49,7 +33,7 @@ def main():
 
     def stock():
         stock_net(
-            PlainNetwork(codes.max().tolist(), 4),
+            PlainNetwork(n_levels, [(n + 1) // 2 for n in n_levels], 4, (32, 16, 6)),
             optimizer=CLASSIC["optimizer"],
             lr=CLASSIC["learning_rate"],
             batch_size=CLASSIC["batch_size"],

@@ -82,11 +82,13 @@ def pretend_gpu(monkeypatch, free_bytes=2**30):
         for name, value in {
             "is_available": True,
             "device_count": 1,
-            "get_device_capability": (7, 0),
+            "is_bf16_supported": True,
+            "get_device_capability": (9, 0),
             "mem_get_info": (free_bytes, 2**30),
             "is_current_stream_capturing": False,
         }.items():
             patch.setattr(torch.cuda, name, lambda *_, value=value: value)
+        patch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)
         patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
         with PretendGPU():
             yield

@@ -4,16 +4,21 @@ import copyreg
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn import config_context
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.metrics import get_scorer
+from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
 from sktorch_tab._estimators import state
+from sktorch_tab._estimators.fit_tasks import FitTasks
 from sktorch_tab._estimators.fitting import Fit, Task
 from sktorch_tab._estimators.foreign_keywords import explains_keywords
 from sktorch_tab._estimators.input import Input
@@ -21,16 +26,18 @@ from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, check_parameters, is_auto
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._heads.head import Head
+from sktorch_tab._training.devices import prediction_device
 from sktorch_tab._training.user_callbacks import has_scheduler, needing_held_out
 
 
-class NeuralEstimator(Parameters):
+class NeuralEstimator(CallbackSupportMixin, Parameters):
     """A subclass names its input and its task. All that a fit leaves is one `Model`."""
 
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ["groups", "X_val", "y_val", "sample_weight_val"], True
     )
 
+    @with_callbacks
     @explains_keywords
     def fit(
         self,
@@ -61,10 +68,23 @@ class NeuralEstimator(Parameters):
         self
         """
         self._forget()
-        with self._fitting() as fit:
+        validation = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
+        tasks = FitTasks(
+            self, "fit", X, y, sample_weight=sample_weight, groups=groups, **validation
+        )
+        with self._fitting(tasks) as fit:
             given = RawRows.read(self._read(X, reset=True), y, sample_weight, groups)
-            self._model = fit.fit(given, self._read_validation(X_val, y_val, sample_weight_val))
+            self._model = fit.fit(given, self._read_validation(*validation.values()))
+        tasks.end()
         return self
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return the routing, which asks for `sample_weight` wherever a method takes it."""
+        request = BaseEstimator.get_metadata_routing(self)
+        for method in (request.fit, request.partial_fit, request.score):
+            if "sample_weight" in method.requests:
+                method.add_auto_request("sample_weight")
+        return self._add_callback_routing(MetadataRouter(owner=self).add_self_request(request))
 
     @property
     def net_(self) -> Any:
@@ -126,7 +146,7 @@ class NeuralEstimator(Parameters):
     def _task(self) -> Task:
         raise NotImplementedError
 
-    def _predictor(self, head: Head) -> "NeuralEstimator":
+    def _predictor(self, head: Head) -> NeuralEstimator:
         """Return an estimator like this one, for a scorer to call."""
         return copy(self)
 
@@ -136,23 +156,30 @@ class NeuralEstimator(Parameters):
     def _fitted(self) -> Model:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._model
+        model = self._model
+        if isinstance(model, _Scored):
+            return model
+        device = prediction_device(self.device, model.notes.device)
+        return model if device == model.device else replace(model, device=device)
 
     def _outputs(self, X: Any) -> np.ndarray:
         model = self._fitted
         return model.outputs(X if isinstance(model, _Scored) else self._request(X))
 
+    @with_callbacks
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         is_first = not self.__sklearn_is_fitted__()
-        with self._fitting() as fit:
+        tasks = FitTasks(self, "partial_fit", X, y, sample_weight=sample_weight)
+        with self._fitting(tasks) as fit:
             raw = RawRows.read(self._read(X, reset=is_first), y, sample_weight).without_weightless()
             self._model = (
                 fit.start_stream(raw, classes) if is_first else fit.carry_on(self._model, raw)
             )
+        tasks.end()
         return self
 
     @contextmanager
-    def _fitting(self) -> Iterator[Fit]:
+    def _fitting(self, tasks: FitTasks) -> Iterator[Fit]:
         check_parameters(self)
         if self.schedule == "cosine" and has_scheduler(self.callbacks or ()):
             raise ValueError("schedule='cosine' would overrule the LRScheduler in callbacks.")
@@ -165,7 +192,7 @@ class NeuralEstimator(Parameters):
                 torch.enable_grad(),
                 config_context(transform_output="default"),
             ):
-                yield Fit(self._input(), self._task(), self._scorer)
+                yield Fit(self._input(), self._task(), self._scorer, tasks)
         finally:
             if not self.__sklearn_is_fitted__():
                 self._forget()
@@ -195,8 +222,8 @@ class NeuralEstimator(Parameters):
             X = self._read(X, reset=False)
         except ValueError as error:
             raise ValueError(
-                f"X_val does not match X. {error}\nA Pipeline hands X_val on untransformed, unless "
-                "it has transform_input=['X_val'] and metadata routing is enabled."
+                f"X_val does not match X. {error}\nA Pipeline transforms X_val as it does X, so "
+                "give it the raw rows, and leave 'X_val' in its transform_input."
             ) from error
         return RawRows.read(X, y, weights, suffix="_val").without_weightless()
 

@@ -88,7 +88,10 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEs
         encoder, table = self._encoder, self._read(X, reset=False)
         inputs = encoder.encode(table)
         vectors = by_chunks(
-            lambda module, batch: module.represent(**batch), self.net_.module_, inputs, self.device_
+            lambda module, batch: module.represent(**batch),
+            self.net_.module_,
+            inputs,
+            self._fitted.device,
         )
         own = getattr(self, "_sklearn_output_config", {})
         output = own.get("transform", get_config()["transform_output"])

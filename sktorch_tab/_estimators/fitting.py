@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from sktorch_tab._estimators.fit_tasks import FitTasks
 from sktorch_tab._estimators.forecasting import refreshed
 from sktorch_tab._estimators.input import Input, Job, Trained
 from sktorch_tab._estimators.model import Model, Notes
@@ -20,9 +21,11 @@ from sktorch_tab._training import refresh
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.checkup import check_up, outcome
 from sktorch_tab._training.devices import choose_device
+from sktorch_tab._training.net import MemberNet
+from sktorch_tab._training.observing import Observer
 from sktorch_tab._training.regularization import regularization_reached
 from sktorch_tab._training.splits import Splits
-from sktorch_tab._training.trainer import Plan, copied, train
+from sktorch_tab._training.trainer import Plan, copied, snapshot_of, train
 from sktorch_tab._training.user_callbacks import without_held_out
 
 # With no schedule to bring it down, a rate has to be lower.
@@ -47,6 +50,7 @@ class Fit:
     task: Task
     # Given a head and the held-out rows, returns a function that scores outputs for them.
     scorer: Callable[[Head, RawRows], Callable[[np.ndarray], float]]
+    tasks: FitTasks
 
     def __post_init__(self) -> None:
         self.params, state = self.input.params, self.input.params.random_state
@@ -65,6 +69,7 @@ class Fit:
         held = self._encode(validation, encoder, head, "y_val") if validation else held
 
         plan = self.input.plan(encoder, len(training), self.device)
+        plan = self._observed(plan, encoder, head)
         job = self.input.job(encoder, head, plan, rows, self.rng)
         # The user's callbacks and scorer are promised every held-out row.
         is_watched = self.params.callbacks or self.params.scoring is not None
@@ -96,11 +101,11 @@ class Fit:
         self.input.survey(weighted, targets)
         encoder, inputs = self.input.learn(weighted, None, forecasts=True)
         rows = EncodedRows.whole(inputs, targets, weighted.weights)
-        plan = self._one_pass(encoder, len(rows))
+        plan = self._observed(self._one_pass(encoder, len(rows)), encoder, head)
         net, _ = self.input.build(self.input.job(encoder, head, plan, rows, self.rng))
         _, average = train(net, plan, rows, None)
         notes = self._notes(Trained(net, plan, 1), encoder, None, None, is_settled=False)
-        return self._rebalanced(Model(encoder, net, head, notes, average), rows)
+        return self._rebalanced(Model(encoder, net, head, notes, average=average), rows)
 
     def carry_on(self, model: Model, raw: RawRows) -> Model:
         """Make a further pass. Copies train, so that a failure leaves `model` as it was."""
@@ -117,7 +122,8 @@ class Fit:
             average = average or refresh.Refresh().initialize()
             if is_auto(self.params.batch_size):
                 plan = replace(plan, batch_size=refresh.batch_size(len(rows), plan.batch_size))
-        _, average = train(net, plan, rows, None, average=average)
+        observed = self._observed(plan, encoder, head)
+        _, average = train(net, observed, rows, None, average=average)
         history = pd.concat([model.notes.history, _history(net.history[-1:])], ignore_index=True)
         notes = replace(
             model.notes,
@@ -152,6 +158,19 @@ class Fit:
     def _encode(self, raw: RawRows, encoder: Encoder, head: Head, name: str) -> EncodedRows:
         targets = head.encode(raw.y, name)
         return EncodedRows.whole(encoder.encode(raw.X), targets, self.task.row_weights(head, raw))
+
+    def _observed(self, plan: Plan, encoder: Encoder, head: Head) -> Plan:
+        """Return `plan` for the training whose epochs scikit-learn's callbacks follow."""
+
+        def model_so_far(net: MemberNet) -> Model:
+            trained = Trained(net, plan, best_epoch=len(net.history))
+            notes = self._notes(trained, encoder, None, None, is_settled=False)
+            return Model(encoder, snapshot_of(net, head, plan), head, notes)
+
+        def end_epoch(net: MemberNet) -> bool:
+            return self.tasks.end_epoch(lambda: model_so_far(net))
+
+        return replace(plan, observer=Observer(self.tasks.begin, self.tasks.begin_epoch, end_epoch))
 
     def _one_pass(self, encoder: Encoder, n_rows: int) -> Plan:
         plan = self.input.plan(encoder, n_rows, self.device)

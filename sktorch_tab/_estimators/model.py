@@ -51,6 +51,7 @@ class Model:
     net: MemberNet
     head: Head
     notes: Notes
+    device: str = "cpu"  # Where it predicts.
     average: Any = None  # The state of the weight average, for the next `partial_fit`.
     forecast: Forecast | None = None
     later_net: MemberNet | None = None  # For the rows of `forecast`, unless `net` serves them too.
@@ -111,4 +112,4 @@ class Model:
         )
 
     def _outputs(self, net: MemberNet, inputs: Inputs) -> np.ndarray:
-        return module_outputs(net.module_, inputs, self.notes.device)
+        return module_outputs(net.module_, inputs, self.device)

@@ -129,7 +129,10 @@ def add_knots(net: MemberNet, knots: list[list[float]] | None) -> bool:
     """Give each path those of `knots` that lie beyond its own. Return whether there were any."""
     old, arguments = net.module_, net.get_params_for("module")
     before = arguments.get("recipes", [arguments])
-    after = [own["knots"] and list(map(_extended, own["knots"], knots or ())) for own in before]
+    after = [
+        own["knots"] and list(map(_extended, own["knots"], knots or (), strict=True))
+        for own in before
+    ]
     if after == [own["knots"] for own in before]:
         return False
     if "recipes" in arguments:

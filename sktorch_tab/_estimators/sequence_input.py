@@ -163,6 +163,8 @@ class SequenceInput(Input):
         known = _outcome(net, held, plan) if held else solution.left_out
         if not (self.must_learn or _is_worth_learning(job.head, known, training)):
             record_solution(net, time.perf_counter() - start, train=solution.in_sample, valid=known)
+            if plan.observer:
+                plan.observer.solved(net)
             return Trained(net, replace(plan, max_epochs=1), 1, None if held else known)
         _add_learnt(net, job.arguments)
         net.module_.active = [LEARNT]

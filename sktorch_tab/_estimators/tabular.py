@@ -49,7 +49,7 @@ class _TablePredictor(TableEstimator):
             places, own, outputs = np.arange(len(values))[part.rows], usual, part.outputs
             if part.is_later:
                 own = Explainer(model.later_net.module_, *known) if model.later_net else usual
-                outputs = module_outputs(own.module, part.inputs, model.notes.device)
+                outputs = module_outputs(own.module, part.inputs, model.device)
             for chunk, contributions in own.chunks(part.inputs, outputs):
                 values[places[chunk], :, :-1] = contributions
             if part.is_later and model.forecast:

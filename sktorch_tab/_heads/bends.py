@@ -38,7 +38,8 @@ class Bends:
 
     def apply(self, outputs: np.ndarray) -> np.ndarray:
         """Return the outputs, bent."""
-        return outputs + np.transpose(list(map(np.interp, outputs.T, self.points, self.added)))
+        added = map(np.interp, outputs.T, self.points, self.added, strict=True)
+        return outputs + np.transpose(list(added))
 
     def to_onnx(self, graph: Graph, outputs: str) -> str:
         """Return what `apply` gives."""

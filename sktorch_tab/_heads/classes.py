@@ -44,7 +44,7 @@ class Probabilities(Head):
     shift: np.ndarray | float = 0.0
 
     @staticmethod
-    def learn(y: np.ndarray, classes: Any = None) -> "Probabilities":
+    def learn(y: np.ndarray, classes: Any = None) -> Probabilities:
         """Return the head that suits `y`, with the classes in it or with those given."""
         if y.ndim == 2 and y.shape[1] > 1:
             return Labels(classes=np.arange(y.shape[1]))

@@ -48,7 +48,7 @@ class Term:
         """Return the logarithm of each row's factor."""
         return np.interp(values, self.points, self.log_factors)
 
-    def times(self, other: Self) -> "Term":
+    def times(self, other: Self) -> Term:
         """Return the product with another term of the same clue."""
         points = np.union1d(self.points, other.points)
         return Term(self.clue, points, self.logs(points) + other.logs(points))

@@ -38,7 +38,7 @@ class Checkup:
     may_stretch: bool  # Whether the held-out rows may correct the outputs' spread.
     may_balance: bool  # Whether all rows may correct their level.
 
-    def on(self, left_out: Outcome, head: "Head") -> "Checkup":
+    def on(self, left_out: Outcome, head: Head) -> Checkup:
         """Return the checkup of a single member, whose rows were each left out in turn."""
         whole = self.whole if head.keeps_totals else lambda: left_out
         return replace(self, held=left_out, whole=whole, clues=lambda: ([], []))

@@ -49,7 +49,7 @@ class ErrorModel:
     @classmethod
     def learn(
         cls, clues: list[np.ndarray], n_codes: int, errors: np.ndarray, evidence: Evidence
-    ) -> "ErrorModel":
+    ) -> ErrorModel:
         """Learn the terms, and the quantiles of what they leave. The last `n_codes` are codes."""
         rows, step = np.arange(len(errors)), _stride(clues)
         originals = rows if evidence.copies is None else evidence.copies

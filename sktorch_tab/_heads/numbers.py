@@ -16,7 +16,7 @@ from sktorch_tab._heads.head import MAX_SUMMARIES, Checkup, Head, Outcome
 from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._storage.records import stored
 
-LOSSES: dict[str, type["Numbers"]] = {}
+LOSSES: dict[str, type[Numbers]] = {}
 # In spreads, how far a later chunk's typical target may lie from the centre.
 OUTGROWN = 4.0
 
@@ -35,7 +35,7 @@ class Numbers(Head):
     errors: list[ErrorModel] | None = None  # One for each target, if rows were held out.
 
     @classmethod
-    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> "Numbers":
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Numbers:
         """Return the head with the centre and the spread that suit its loss."""
         blank = cls(center=np.zeros(0), spread=np.zeros(0), **options)
         center, spread = blank.scale_of(blank.columns(y, "y"), weights)

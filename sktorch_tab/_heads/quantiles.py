@@ -101,7 +101,9 @@ class Quantiles(Quantile):
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         errors = targets - outputs
-        return _pinball(errors, errors.new_tensor(self.levels)[:, None])
+        levels = torch.tensor(self.levels, dtype=errors.dtype, device="cpu")
+        # A blocking copy would make the host wait for a GPU in every step.
+        return _pinball(errors, levels[:, None].to(errors.device, non_blocking=True))
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         return np.sort(self.values(outputs), axis=1)[:, self._ranks]

@@ -30,7 +30,7 @@ class Evidence:
         shares = np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
         return cls(shares, None if copies is None else pd.factorize(copies)[0], groups)
 
-    def clustered(self, values: np.ndarray) -> "Evidence":
+    def clustered(self, values: np.ndarray) -> Evidence:
         """Return evidence in which groups are copies, if their rows are alike in `values`."""
         if self.groups is None or len(np.unique(self.groups)) < MIN_GROUPS:
             return self

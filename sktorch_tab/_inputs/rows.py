@@ -51,7 +51,7 @@ class Ragged:
             yield self[start : start + n_rows]
             start += n_rows
 
-    def packed(self) -> "Ragged":
+    def packed(self) -> Ragged:
         """Return the rows with no unused values between them."""
         starts = np.cumsum(self.lengths) - self.lengths
         steps = np.arange(self.lengths.sum()) + np.repeat(self.starts - starts, self.lengths)

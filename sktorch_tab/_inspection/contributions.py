@@ -19,7 +19,7 @@ from sktorch_tab._heads.means import LogMean
 from sktorch_tab._inputs.blocks import Layout
 from sktorch_tab._inputs.rows import Inputs, Ragged, batch_of, values_per_row
 from sktorch_tab._training.batches import as_tensor
-from sktorch_tab._training.inference import chunk_rows
+from sktorch_tab._training.inference import chunk_rows, module_outputs
 from sktorch_tab.nn._paths import Path
 from sktorch_tab.nn._remembered import remembered
 
@@ -70,13 +70,25 @@ class Explainer:
         self.is_used = np.zeros(n_columns, bool)
         for any_block in layout.blocks:
             self.is_used[np.asarray(any_block.columns, int)] = True
+        weights = [*module.state_dict().values()]
         self.sums, self.parts, self.outputs = remembered(
-            layout, [*module.state_dict().values()], lambda: self._reference(layout)
+            module, "reference", weights, lambda: self._reference(layout)
         )
-        self.baseline = totals(head, self.outputs)[0]
+        self.means = remembered(module, "mean credits", weights, lambda: self._means(layout))
+        self.baseline = totals(head, self.outputs)[0] + self.means.sum(1)
 
     def chunks(self, inputs: Inputs, outputs: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield rows and their contributions, (rows, answers, columns), given their outputs."""
+        return ((rows, values - self.means) for rows, values in self._uncentred(inputs, outputs))
+
+    def _means(self, layout: Layout) -> np.ndarray:
+        """Return each column's mean contribution to typical rows, which the baseline takes over."""
+        typical = _typical_inputs(layout)
+        outputs = module_outputs(self.module, typical, "cpu")
+        sums = [values.sum(0) for _, values in self._uncentred(typical, outputs)]
+        return np.sum(sums, 0) / TYPICAL_ROWS
+
+    def _uncentred(self, inputs: Inputs, outputs: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         most = max(1, MAX_CREDITS // (self.n_columns * self.head.n_outputs))
         size = min(MAX_ROWS, most, chunk_rows(values_per_row(inputs)))
         for start in range(0, len(outputs), size):
@@ -143,7 +155,7 @@ class Explainer:
 
     def _through_head(self, credits: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """A head may bend or sort, so take the mean of adding each credit first and last."""
-        wanted = totals(self.head, outputs) - self.baseline
+        wanted = totals(self.head, outputs) - totals(self.head, self.outputs)
         columns, rows = np.nonzero(credits.any(2))
         steps = credits[columns, rows]
         effects = np.zeros((*wanted.shape, self.n_columns))
@@ -167,7 +179,8 @@ def _typical_inputs(layout: Layout) -> Inputs:
     for levels, code in zip(codes.T, layout.codes, strict=True):
         # What the shares leave over are unknown levels, which have code 0.
         levels[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
-    inputs: Inputs = {"X": numbers, "codes": codes}
+    rng = np.random.default_rng(0)
+    inputs: Inputs = {"X": rng.permuted(numbers, axis=0), "codes": rng.permuted(codes, axis=0)}
     if layout.tokens:
         for name, dtype in [("tokens", np.int32), ("token_weights", np.float64)]:
             inputs[name] = Ragged.from_lengths(np.zeros(0, dtype), np.zeros(TYPICAL_ROWS, int), 0)

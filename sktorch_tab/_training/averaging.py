@@ -14,7 +14,7 @@ AVERAGE_DECAY = 0.95
 class WeightAverage(Callback):
     """Keep a moving average of the weights. The module holds it except while it trains."""
 
-    def initialize(self) -> "WeightAverage":
+    def initialize(self) -> WeightAverage:
         self.aside_: list[Tensor] = []
         self.n_updates_ = 0
         return self

@@ -52,13 +52,13 @@ class EncodedRows(Dataset):
         targets: np.ndarray,
         weights: np.ndarray | None,
         copies: np.ndarray | None = None,
-    ) -> "EncodedRows":
+    ) -> EncodedRows:
         """Use every row for every member."""
         return cls(
             inputs, targets, weights, [MemberRows(np.arange(len(targets)), ALL)], copies=copies
         )
 
-    def split(self, splits: Splits, n_members: int) -> tuple["EncodedRows", "EncodedRows"]:
+    def split(self, splits: Splits, n_members: int) -> tuple[EncodedRows, EncodedRows]:
         """Return the rows to train on and those held out."""
         n_splits = len(splits.held)
         used = [MemberRows(np.flatnonzero(splits.trains.any(1)), ALL)]
@@ -68,7 +68,7 @@ class EncodedRows(Dataset):
         ]
         return replace(self, parts=used, trains=trains), replace(self, parts=held)
 
-    def as_judges(self, n_outputs: int) -> "EncodedRows":
+    def as_judges(self, n_outputs: int) -> EncodedRows:
         """Return a sample of the rows, where judging on all would cost more than it can tell."""
         share = max(JUDGED_OUTPUTS // n_outputs, MIN_JUDGED_ROWS) / len(self)
         if share >= 1:
@@ -103,7 +103,7 @@ class EncodedRows(Dataset):
 
     # skorch's scoring callbacks ask a dataset for these two.
     @property
-    def X(self) -> "EncodedRows":
+    def X(self) -> EncodedRows:
         return self
 
     @property

@@ -11,6 +11,7 @@ from torch import Tensor
 from sktorch_tab._inputs.rows import Inputs, batch_of, values_per_row
 from sktorch_tab._training.batches import EncodedRows, as_tensor
 from sktorch_tab.nn._members import ALL, MemberModule
+from sktorch_tab.nn._remembered import remembered
 
 # A chunk's activations should stay in the processor's cache.
 # Rows that lie a power of two apart would compete for the same few places in it.
@@ -46,14 +47,10 @@ def by_chunks(
     chunk = chunk_rows(width)
     if is_small := n_rows * width <= SMALL_REQUEST:
         module, dtype, device = module.in_float64(), torch.float64, "cpu"
-    elif (
-        device != "cpu"
-        and torch.cuda.is_available()
-        and (torch.device(device).index or 0) < torch.cuda.device_count()
-    ):
-        module, dtype, chunk = deepcopy(module).to(device), module.dtype, chunk * GPU_CHUNK_FACTOR
+    elif device != "cpu":
+        module, dtype, chunk = _uploaded(module, device), module.dtype, chunk * GPU_CHUNK_FACTOR
     else:
-        dtype, device = module.dtype, "cpu"
+        dtype = module.dtype
     outputs = []
     with torch.inference_mode():
         if n_rows >= MANY_ROWS and not is_small:
@@ -74,6 +71,12 @@ def by_chunks(
         row = np.nonzero(~np.isfinite(result))[0][0]
         raise ValueError(f"Row {row} of X holds values so far from those of fit that it overflows.")
     return result
+
+
+def _uploaded(module: MemberModule, device: str) -> MemberModule:
+    """Return a copy of `module` on a GPU, which later requests share."""
+    weights = [*module.state_dict().values()]
+    return remembered(module, device, weights, lambda: deepcopy(module).to(device))
 
 
 def _keep_freed_memory() -> None:

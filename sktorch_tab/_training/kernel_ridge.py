@@ -29,7 +29,7 @@ class Sample:
     blocks: list[Tensor]  # For each size of unit, the rows of such units: (units, size).
 
     @classmethod
-    def of(cls, weights: np.ndarray, units: np.ndarray) -> "Sample":
+    def of(cls, weights: np.ndarray, units: np.ndarray) -> Sample:
         """A single unit cannot be left out, so its rows then stand alone."""
         _, units, counts = np.unique(units, return_inverse=True, return_counts=True)
         sizes = counts[units] if len(counts) > 1 else np.ones_like(units)

@@ -62,7 +62,7 @@ class Measure(Callback):
     ) -> None:
         self.score, self.mixer = score, mixer
 
-    def initialize(self) -> "Measure":
+    def initialize(self) -> Measure:
         self.best_: dict[str, float] = {}
         self.judges_: dict[int | None, Judge] = defaultdict(Judge)
         return self

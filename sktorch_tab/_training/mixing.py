@@ -69,7 +69,8 @@ class Mixer:
         """Minimise the loss over a softmax of weights, and a scale that stands for calibration."""
         if len(each) == 1:
             return dict.fromkeys(each, 1.0)
-        outputs = torch.stack([values[:, self.rows] for values in each.values()])
+        rows = torch.from_numpy(self.rows)
+        outputs = torch.stack([values[:, rows] for values in each.values()])
         # A classifier's loss is in nats already, and a regressor's is in units of its variance.
         lowest = float((head.losses(outputs, self.targets, 0.0) @ self.weights).min())
         unit = 1.0 if head.is_classifier else 2 * lowest + 1e-12

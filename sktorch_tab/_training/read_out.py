@@ -114,8 +114,8 @@ class _Solver:
         return features.mul_(path.share).cpu()
 
     def _solve_many(
-        self, basis: Tensor, penalty: float, guide: "_Fit | None"
-    ) -> tuple[np.ndarray, "_Fit", Outcome]:
+        self, basis: Tensor, penalty: float, guide: _Fit | None
+    ) -> tuple[np.ndarray, _Fit, Outcome]:
         """Return the rows that judge, the fit to all rows, and how it fares on some of them."""
         path, judges = self.path, self.order[-JUDGED_ROWS:]
         # The rows that are never held out have a fold of their own.
@@ -158,7 +158,7 @@ class _Solver:
         evidence = self.rows.evidence_at(positions)
         return Outcome(outputs, self.rows.targets[positions], evidence)
 
-    def _calibrated(self, positions: np.ndarray, slopes: Tensor, left_out: Tensor) -> "_Fit":
+    def _calibrated(self, positions: np.ndarray, slopes: Tensor, left_out: Tensor) -> _Fit:
         """Stretch and shift a least-squares fit to where the head's own loss is lowest."""
         judged, raw = self.folds[positions] != NEVER_HELD, left_out.numpy()
         factor, shift = np.array(LOGIT_FACTOR if self.head.is_classifier else 1.0), self.baseline

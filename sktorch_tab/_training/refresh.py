@@ -36,7 +36,7 @@ class Refresh(Callback):
     gain, so the noise of the steps is not kept. Drift shows one, and is followed.
     """
 
-    def initialize(self) -> "Refresh":
+    def initialize(self) -> Refresh:
         self.settled_: list[Tensor] = []
         self.trial_: list[Tensor] = []
         self.n_rows_, self.sums_ = 0, np.zeros((2, len(SHARES)))

@@ -69,7 +69,11 @@ def solve_linear(
     judges = [
         _sample(path, head, baseline, held, part.positions) for part in held.parts[:JUDGING_SPLITS]
     ]
-    best = min(PENALTIES, key=lambda p: sum(map(_Sample.error, judges, solved(p, len(judges)))))
+
+    def error(penalty: float) -> float:
+        return sum(map(_Sample.error, judges, solved(penalty, len(judges)), strict=True))
+
+    best = min(PENALTIES, key=error)
     weights, biases = solved(best, len(grams)).tensor_split([size - 1], dim=2)
     layer.weight.detach().copy_(weights)
     layer.bias.detach().copy_(biases)

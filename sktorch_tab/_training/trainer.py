@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from sktorch_tab._training.losses import MemberLoss
 from sktorch_tab._training.measuring import Measure, Progress, diverged
 from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
+from sktorch_tab._training.observing import Observer
 from sktorch_tab._training.optimizer import AutoOptimizer
 from sktorch_tab._training.regularization import Regularize
 from sktorch_tab._training.schedule import CosineSchedule, EndOfSchedule
@@ -52,6 +53,7 @@ class Plan:
     precision: str = "float32"
     device: str = "cpu"
     callbacks: Sequence[Any] = ()
+    observer: Observer | None = None
     verbose: bool = False
 
     def in_words(self) -> dict[str, Any]:
@@ -109,6 +111,14 @@ def copied(net: MemberNet) -> MemberNet:
     return twin
 
 
+def snapshot_of(net: MemberNet, head: Head, plan: Plan) -> MemberNet:
+    """Return a net on the CPU with the weights that `net` has in the middle of its training."""
+    arguments = net.get_params_for("module")
+    twin = build_net(net.module, arguments, head, replace(plan, device="cpu"), arguments["seed"])
+    twin.module_.eval().load_state_dict(net.module_.state_dict())
+    return twin
+
+
 def train(
     net: MemberNet,
     plan: Plan,
@@ -153,6 +163,8 @@ def train(
         keeper = None if restores_best(theirs) else KeepBest(monitor)
         first += [keeper] if keeper else []
         last.append(Patience(monitor, plan.patience))
+    # Before the user's, which may end the training and so leave its last epoch open.
+    first += [plan.observer] if plan.observer else []
     net.callbacks = [*loaders, Settings(plan), *first, *theirs, *last]
     net.initialize_callbacks()
     average = (average or WeightAverage().initialize()) if plan.average_weights else None

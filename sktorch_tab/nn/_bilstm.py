@@ -154,6 +154,13 @@ class BiLSTM(MemberModule):
         ]
         return self.dense(self.dense.dropout(torch.cat(pooled or [last], 1)).T[None])
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy's weights lie apart, and cuDNN needs those of each LSTM in one block."""
+        super().__setstate__(state)
+        for module in self.modules():
+            if isinstance(module, nn.LSTM):
+                module.flatten_parameters()
+
     def for_export(self) -> MemberModule:
         module: Any = super().for_export()
         module.ahead = nn.ModuleList(map(_NativeLSTM, module.ahead))

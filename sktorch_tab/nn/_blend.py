@@ -34,7 +34,8 @@ class Blend(MemberModule):
     def mixed(self, outputs: Tensor) -> Tensor:
         if len(self.active) == 1:
             return outputs[0]
-        shares = self.shares[self.active].to(outputs.dtype)
+        # Indexing by the list would upload it, and so make the host wait for a GPU in every step.
+        shares = torch.stack([self.shares[place] for place in self.active]).to(outputs.dtype)
         return (shares / shares.sum() @ outputs.view(len(shares), -1)).view(outputs.shape[1:])
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -180,9 +179,7 @@ class ConvNet(MemberModule):
     def _pooled(self, x: Tensor) -> Tensor:
         """Map (rows, channels, height, width) to (rows, cells down, cells across, channels)."""
         if self.window != [1, 1]:
-            # Without this, onnxruntime 1.20 counts the cells beyond the edge.
-            mean = partial(functional.avg_pool2d, count_include_pad=False)
-            pool: Any = functional.max_pool2d if self.pooling == "max" else mean
+            pool: Any = functional.max_pool2d if self.pooling == "max" else functional.avg_pool2d
             x = pool(x, self.window, ceil_mode=True)
         return _with_gains(x.permute(0, 2, 3, 1), (1, 2), self.mean_gain, self.place_gain)
 

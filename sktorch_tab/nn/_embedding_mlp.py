@@ -225,7 +225,7 @@ class EmbeddingMLP(FirstLayer):
         layer = self.dense.output
         return layer.weight.double().mean(0), layer.bias.double().mean(0).flatten()
 
-    def take_over(self, old: "EmbeddingMLP") -> None:
+    def take_over(self, old: EmbeddingMLP) -> None:
         """Give the outputs of `old`, which differs from this module in its knots at most."""
         self.set_dropout(old.dropout_rate)
         if not self.ramps or not old.ramps or self.ramps.starts.equal(old.ramps.starts):

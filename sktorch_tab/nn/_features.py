@@ -60,7 +60,7 @@ class Ramps(nn.Module):
         ramps = x.index_select(0, self.columns).sub_(self.starts).mul_(self.slopes)
         return ramps.clamp_(0.0, self.height).sub_(self.means)
 
-    def overlaps(self, other: "Ramps") -> Tensor:
+    def overlaps(self, other: Ramps) -> Tensor:
         """Return the share of each ramp that lies within each of `other`'s: (own, other's)."""
         own, theirs = (ramps.starts + ramps.height / ramps.slopes for ramps in (self, other))
         lengths = own.minimum(theirs.T) - self.starts.maximum(other.starts.T)

@@ -71,7 +71,7 @@ class FirstLayer(Path):
         is_widened = dtype == torch.float64 and weight.dtype == torch.float32 and weight.is_cpu
         if is_widened and members == ALL and torch.is_inference_mode_enabled():
             # For a few rows, making these would cost several times as much as the product.
-            return remembered(self, [weight] if gate is None else [weight, gate], gated)
+            return remembered(self, "float64", [weight] if gate is None else [weight, gate], gated)
         return gated()
 
     def unwhitened_weight(self, members: slice, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

@@ -149,7 +149,7 @@ class KernelPath(MemberModule):
             picks += 0 if reads_changes else n_features * (1 + smoothings[:, None])
             bank.draw(columns, taps, picks, generator)
         n_rows = math.ceil(SAMPLE_STEPS / x.shape[1])
-        each = map(self._outlines, x.split(n_rows), lengths.split(n_rows))
+        each = map(self._outlines, x.split(n_rows), lengths.split(n_rows), strict=True)
         for outline, values in zip(self.outlines, zip(*each, strict=True), strict=True):
             outline.draw(torch.cat(values), outline is self.outlines[-1], generator)
 

@@ -42,7 +42,7 @@ class MemberModule(nn.Module):
         ("dense.hidden.*.weight", "muon"),
         ("dense.output.weight", "adamw"),
     ]
-    dense: "DenseStack"
+    dense: DenseStack
     active: list[int] = [0]  # noqa: RUF012
 
     @classmethod
@@ -51,7 +51,7 @@ class MemberModule(nn.Module):
         return [(names, {"rule": rule}) for names, rule in cls.rules]
 
     @property
-    def recipes(self) -> list["MemberModule"]:
+    def recipes(self) -> list[MemberModule]:
         """The parts that each learn to predict the target by themselves."""
         return [self]
 
@@ -87,7 +87,7 @@ class MemberModule(nn.Module):
     def start_like(self, other: Any) -> None:
         """Take over from a trained twin whatever is set before the training, and not in it."""
 
-    def for_export(self) -> "MemberModule":
+    def for_export(self) -> MemberModule:
         """Return a copy in float32 that torch's ONNX exporter can follow."""
         return deepcopy(self).float().eval()
 
@@ -99,11 +99,11 @@ class MemberModule(nn.Module):
         """Return logits, or predicted numbers, of shape (rows, outputs)."""
         return self.member_outputs(X, **inputs).mean(0).T
 
-    def in_float64(self) -> "MemberModule":
+    def in_float64(self) -> MemberModule:
         """Return a module that takes float64 inputs, leaving this one as it is."""
         return deepcopy(self).double()
 
-    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> "MemberModule":
+    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
         """Return a module with the same outputs for `members`, prepared to predict many rows."""
         return self
 

@@ -1,4 +1,5 @@
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ from sktorch_tab import (
     TabularRegressor,
 )
 from sktorch_tab._inputs.rows import take
-from sktorch_tab._training import batches
+from sktorch_tab._training import batches, inference
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -53,6 +54,14 @@ def test_bfloat16_only_where_it_is_native(monkeypatch, flags, precision):
     model = regressor(device="cpu", max_epochs=1).fit(*mixed_frame())
     assert model.net_.precision == precision
     assert {weight.dtype for weight in model.net_.module_.parameters()} == {torch.float32}
+
+
+@pytest.mark.parametrize("absent", [("is_available", lambda: False), ("enabled", False)])
+def test_no_bfloat16_on_a_cpu_without_onednn(monkeypatch, absent):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"bf16": True})
+    monkeypatch.setattr(torch.backends.mkldnn, *absent)
+    model = regressor(device="cpu", max_epochs=1).fit(*mixed_frame())
+    assert model.resolved_params_["precision"] == "float32"
 
 
 class FirstEpochOver(Exception):
@@ -181,6 +190,26 @@ def test_training_and_validation_share_one_upload(monkeypatch):
     with pretend_gpu(monkeypatch):
         regressor().fit(np.random.default_rng(0).normal(size=(100, 7)), np.arange(100))
     assert uploads.count(((100, 7), torch.device("cuda"))) == 1
+
+
+def test_predictions_follow_the_device_and_share_one_upload(monkeypatch):
+    copies = []
+    monkeypatch.setattr(inference, "deepcopy", lambda m: copies.append(m) or deepcopy(m))
+    X, y = mixed_frame(3000)
+    with pretend_gpu(monkeypatch):
+        model = regressor(device="cpu").fit(X, y).set_params(device="cuda")
+        on_cuda = model.predict(X)
+        model.predict(X)
+        assert len(copies) == 1
+        model.partial_fit(X, y + 1).set_params(device="cpu")
+        copies.clear()
+        assert not np.allclose(model.predict(X), on_cuda)
+        assert not copies
+
+
+def test_a_checkpoint_is_still_read_safely_after_pickling():
+    model = pickle.loads(pickle.dumps(regressor().fit(*mixed_frame())))
+    assert model.net_.torch_load_kwargs is None
 
 
 @needs_gpu

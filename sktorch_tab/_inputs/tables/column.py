@@ -15,7 +15,7 @@ from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, Search
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._storage.records import stored
 
-KINDS: list[type["Column"]] = []
+KINDS: list[type[Column]] = []
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Column(ABC):
     name: Any
 
     @classmethod
-    def recognise(cls, profile: Profile) -> Sequence["Column"]:
+    def recognise(cls, profile: Profile) -> Sequence[Column]:
         """Return the readings of a column of this kind, and none for another."""
         return []
 

@@ -34,7 +34,7 @@ class NumberStyle:
         self.share = counts[self.is_read].sum() / counts.sum()
 
     @classmethod
-    def both(cls, counts: pd.Series) -> list["NumberStyle"]:
+    def both(cls, counts: pd.Series) -> list[NumberStyle]:
         """Return the readings with a decimal point and a decimal comma, the better one first."""
         shapes = Shapes(counts.index.tolist())
         return sorted((cls(counts, shapes, mark) for mark in ".,"), key=lambda style: -style.share)

@@ -19,7 +19,7 @@ class Supervision:
     weights: np.ndarray | None
     folds: np.ndarray
 
-    def __getitem__(self, rows: Any) -> "Supervision":
+    def __getitem__(self, rows: Any) -> Supervision:
         summaries = [summary[rows] for summary in self.summaries]
         return Supervision(summaries, take(self.weights, rows), self.folds[rows])
 

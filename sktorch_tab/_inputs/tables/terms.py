@@ -15,21 +15,21 @@ class Term:
     graph: Graph
     name: str
 
-    def apply(self, operator: str, *others: "Term | float") -> "Term":
+    def apply(self, operator: str, *others: Term | float) -> Term:
         """Return the result of an ONNX operator on this value and the others."""
         inputs = (other.name if isinstance(other, Term) else float(other) for other in others)
         return Term(self.graph, self.graph(operator, self.name, *inputs))
 
-    def __add__(self, other: "Term | float") -> "Term":
+    def __add__(self, other: Term | float) -> Term:
         return self.apply("Add", other)
 
-    def __sub__(self, other: "Term | float") -> "Term":
+    def __sub__(self, other: Term | float) -> Term:
         return self.apply("Sub", other)
 
-    def __mul__(self, other: "Term | float") -> "Term":
+    def __mul__(self, other: Term | float) -> Term:
         return self.apply("Mul", other)
 
-    def __truediv__(self, other: "Term | float") -> "Term":
+    def __truediv__(self, other: Term | float) -> Term:
         return self.apply("Div", other)
 
 

@@ -69,7 +69,7 @@ class Label(NamedTuple):
         suffix = re.sub(r"(?<=[a-z]{2})s$", "", re.sub(r"[ .]", "", suffix))
         return self.currency.casefold().rstrip(".") + suffix
 
-    def split(self) -> tuple[str, "Label"]:
+    def split(self) -> tuple[str, Label]:
         """Return the first word of the suffix, which may be a magnitude, and the rest."""
         word, rest = re.split(r"(?![a-zA-Z])", self.suffix, maxsplit=1)
         is_word = not rest[:1].isalnum() and not (rest.startswith("/") and not self.currency)

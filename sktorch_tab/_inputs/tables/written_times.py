@@ -96,7 +96,7 @@ def _guess(text: str) -> str:
     with warnings.catch_warnings(action="ignore"):
         try:
             return guess_datetime_format(text) or ""
-        except (ValueError, ArithmeticError):
+        except ValueError, ArithmeticError:
             return ""
 
 
