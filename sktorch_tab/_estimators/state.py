@@ -1,4 +1,4 @@
-"""An estimator as plain values and arrays, for `save` and for skops. This is format 2."""
+"""An estimator as plain values and arrays, for `save` and for skops. This is format 3."""
 
 import warnings
 from copy import deepcopy
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from sktorch_tab._estimators import format2
 from sktorch_tab._estimators.model import Model, Notes
 from sktorch_tab._estimators.parameters import TRAINING_ONLY, Parameters, parameters_of
 from sktorch_tab._forecasts.forecast import Forecast
@@ -16,13 +17,14 @@ from sktorch_tab._heads.head import Head
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._storage.annotations import check_type
 from sktorch_tab._storage.records import stored
-from sktorch_tab._storage.trees import from_tree, to_tree
+from sktorch_tab._storage.trees import build_record, from_tree, to_tree
 from sktorch_tab._training.batches import as_tensor
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.stored_networks import NETWORKS, check_network, paths_in
 from sktorch_tab._training.trainer import Plan, build_net
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+BUILDERS = {2: format2.build_record, FORMAT_VERSION: build_record}
 VERSION_KEY, TREE_KEY = "sktorch_tab_format", "sktorch_tab"
 # The fitted attributes that may be stored beside a model, where a class does not define them.
 FITTED: dict[str, Any] = {
@@ -159,9 +161,9 @@ def pack(estimator: Any) -> dict[str, Any]:
     return {TREE_KEY: text, "arrays": arrays}
 
 
-def unpack(packed: dict[str, Any]) -> StoredEstimator:
-    """Return what `pack` stored."""
-    found = from_tree(packed[TREE_KEY], packed["arrays"])
+def unpack(packed: dict[str, Any], version: int) -> StoredEstimator:
+    """Return what `pack` stored, in this version of the format."""
+    found = from_tree(packed[TREE_KEY], packed["arrays"], BUILDERS[version])
     check_type("What is stored", found, StoredEstimator)
     return found
 
@@ -190,7 +192,7 @@ def set_state(estimator: Parameters, state: dict[str, Any]) -> None:
     if type(state) is Whole:
         estimator.__dict__.update(state)
         return
-    if state[VERSION_KEY] != FORMAT_VERSION:
+    if state[VERSION_KEY] not in BUILDERS:
         raise ValueError(f"The model has format version {state[VERSION_KEY]}. Upgrade sktorch-tab.")
     check_type("The other attributes", state["others"], dict[str, object])
     for name in state["others"]:
@@ -201,7 +203,7 @@ def set_state(estimator: Parameters, state: dict[str, Any]) -> None:
         ):
             raise ValueError(f"It replaces {type(estimator).__name__}.{name:.60}.")
     estimator.__dict__.update(state["others"])
-    unpack(state).restore(estimator)
+    unpack(state, state[VERSION_KEY]).restore(estimator)
 
 
 def _parameters(estimator: Any) -> dict[str, Any]:

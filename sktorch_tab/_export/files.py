@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from inspect import isfunction
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,10 @@ OURS: dict[str, Any] = {
         *(ColorNormalizer, Log10Scaler, RareLevelLumper, PandasFrame, prefix_transformed),
     )
 }
-_READERS = {1: format1.unpack, FORMAT_VERSION: state.unpack}
+_READERS: dict[int, Any] = {
+    1: format1.unpack,
+    **{version: partial(state.unpack, version=version) for version in state.BUILDERS},
+}
 # Parts of scikit-learn's steps and wrappers that skops does not trust by itself. Trees are not
 # here, since compiled code follows their indices unchecked. `check_archive` checks SciPy's parts.
 _STEP_PARTS = [

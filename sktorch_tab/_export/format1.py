@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from sktorch_tab._estimators.format2 import build
 from sktorch_tab._estimators.parameters import fixed_in_words
 from sktorch_tab._estimators.state import TREE_KEY, StoredEstimator
 from sktorch_tab._storage.annotations import check_type
-from sktorch_tab._storage.records import build
 from sktorch_tab._storage.trees import from_tree
 
 _CYCLES = {"day": 86_400.0, "week": 604_800.0, "year": 31_556_952.0}
