@@ -1,6 +1,7 @@
 """An estimator as plain values and arrays, for `save` and for skops. This is format 3."""
 
 import warnings
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -176,7 +177,7 @@ def get_state(estimator: Parameters) -> dict[str, Any]:
     return {VERSION_KEY: FORMAT_VERSION, **pack(estimator), "others": others}
 
 
-def storable(attributes: dict[str, Any]) -> dict[str, Any]:
+def storable(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return an estimator's attributes without scikit-learn's callbacks, and without a cycle."""
     kept = {name: value for name, value in attributes.items() if name not in CALLBACK_STATE}
     if request := kept.get(ROUTING_REQUESTS):
