@@ -80,6 +80,7 @@ def exact(estimator):
     return clone(estimator).set_params(**{k: v for k, v in settings.items() if k in known})
 
 
+@pytest.mark.slow
 @estimator_checks.parametrize_with_checks(TRANSFORMERS + TABULAR + SEQUENCES + IMAGES)
 def test_scikit_learn_check(estimator, check):
     check(exact(estimator) if "sample_weight_equivalence" in repr(check) else estimator)

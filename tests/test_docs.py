@@ -24,6 +24,7 @@ PAGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:shap")
 def test_page(page, tmp_path, monkeypatch):
@@ -40,6 +41,7 @@ def test_docstring(name):
     assert doctest.DocTestRunner().run(example).failed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_first_example_from_an_installed_copy(source, tmp_path):
     def run(*command, **options):

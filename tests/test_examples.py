@@ -29,6 +29,7 @@ def pictures(folder):
     )
 
 
+@pytest.mark.slow
 def test_stars(tmp_path, capsys):
     stars.main(["--out", str(tmp_path)])
     printed = capsys.readouterr().out
@@ -75,6 +76,7 @@ def test_stars_that_cannot_be_read(content, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_old_faithful(tmp_path, capsys):
     old_faithful.main(["--out", str(tmp_path)])
     steps = re.findall(r"^ *(\d+) +([\d.]+) +([\d.]+) ", capsys.readouterr().out, re.MULTILINE)
@@ -83,6 +85,7 @@ def test_old_faithful(tmp_path, capsys):
     assert pictures(tmp_path) == ["old_faithful"]
 
 
+@pytest.mark.slow
 def test_the_descent_is_plain_gradient_descent():
     x, y = np.linspace(0, 1, 20), np.linspace(0, 1, 20) ** 2
     (slope, intercept), second, *_ = old_faithful.descend(x, y)
@@ -92,6 +95,7 @@ def test_the_descent_is_plain_gradient_descent():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", [sequences, images])
 def test_sequences_and_images(example, tmp_path, capsys):
     example.main(["--out", str(tmp_path)])
@@ -101,6 +105,7 @@ def test_sequences_and_images(example, tmp_path, capsys):
     assert pictures(tmp_path) == [example.__name__]
 
 
+@pytest.mark.slow
 def test_a_file_of_images_whose_labels_look_like_formulas(tmp_path, capsys):
     y = np.array([r"$\a$", r"$\b$"] * 10)
     X = np.arange(20)[:, None, None] % 2 * np.ones((8, 8))
@@ -110,6 +115,7 @@ def test_a_file_of_images_whose_labels_look_like_formulas(tmp_path, capsys):
     assert pictures(tmp_path) == ["images"]
 
 
+@pytest.mark.slow
 def test_streaming(capsys):
     stream_parquet.main(["--megabytes", "4"])
     printed = capsys.readouterr().out
@@ -117,6 +123,7 @@ def test_streaming(capsys):
     assert figure("Test R2", printed) > 0.85
 
 
+@pytest.mark.slow
 def test_forecast(tmp_path, capsys):
     forecast.main(["--out", str(tmp_path)])
     printed = capsys.readouterr().out
@@ -151,6 +158,7 @@ def test_a_forecast_that_cannot_be_read(text, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_credit(tmp_path, capsys):
     credit.main(["--out", str(tmp_path)])
     printed = capsys.readouterr().out
@@ -159,6 +167,7 @@ def test_credit(tmp_path, capsys):
     assert pictures(tmp_path) == ["credit"]
 
 
+@pytest.mark.slow
 def test_pricing(tmp_path, capsys):
     pricing.main(["--out", str(tmp_path)])
     printed = capsys.readouterr().out

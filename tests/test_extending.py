@@ -62,6 +62,7 @@ def assert_saves_and_exports(model, X, folder):
     assert_allclose(served, model.predict(X), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_new_loss(tmp_path):
     X, y = mixed_frame(1000)
     spoilt = y + 30 * (np.arange(1000) % 20 == 0)
@@ -71,6 +72,7 @@ def test_a_new_loss(tmp_path):
     assert_saves_and_exports(model, X, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_new_kind_of_column(tmp_path):
     X = mixed_frame(1000)[0].assign(wind_radians=np.arange(1000) * 0.7)
     y, later = np.sin(X["wind_radians"]), X.assign(wind_radians=X["wind_radians"] + 2000 * np.pi)

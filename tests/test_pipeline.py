@@ -25,6 +25,7 @@ def pipeline():
     return make_tabular_pipeline(classifier(), color=["Color"], log10=["Temperature", "L", "R"])
 
 
+@pytest.mark.quality
 def test_cross_validate_with_probability_scorers(pipeline):
     scores = cross_validate(
         pipeline, X, y, cv=3, scoring=["accuracy", "roc_auc_ovr", "neg_log_loss"]
@@ -34,6 +35,7 @@ def test_cross_validate_with_probability_scorers(pipeline):
     assert scores["test_neg_log_loss"].min() > -0.3
 
 
+@pytest.mark.slow
 def test_search_in_two_processes_matches_the_serial_one(pipeline):
     grid = {
         "preprocess__color__lump__n_levels": [1, 5],
@@ -111,6 +113,7 @@ def test_validation_rows_that_a_pipeline_leaves_untransformed(pipeline):
         pipeline.fit(X[:180], y[:180], model__X_val=X[180:], model__y_val=y[180:])
 
 
+@pytest.mark.quality
 def test_defaults_on_the_real_stars(data_folder):
     stars = pd.read_csv(data_folder / "stars.csv")
     types = stars.pop("Type")

@@ -24,6 +24,7 @@ any_input = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @any_input
 @pytest.mark.parametrize(
     ("transformer", "columns"),
@@ -41,6 +42,7 @@ def test_transformers(transformer, columns, convert):
     assert_frame_equal(found, pl.from_pandas(expected), categorical_as_str=True)
 
 
+@pytest.mark.slow
 @any_input
 def test_pipeline(convert):
     pipeline = make_tabular_pipeline(classifier(), color=["color"], log10=["count"])
@@ -49,6 +51,7 @@ def test_pipeline(convert):
         assert_array_equal(pipeline.fit(convert(X), y > 1).predict_proba(convert(X)), expected)
 
 
+@pytest.mark.slow
 def test_export(tmp_path):
     pipeline = make_tabular_pipeline(classifier(), color=["color"]).fit(X, y > 1)
     to_onnx(pipeline, tmp_path / "usual")

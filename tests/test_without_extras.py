@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import onnx
+import pytest
 
 CODE = """
 import sys
@@ -24,6 +25,7 @@ def run_without(packages, folder):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_every_name_imports_and_the_export_names_its_extra(tmp_path):
     printed = run_without("onnx onnxruntime onnxscript matplotlib polars pyarrow dask", tmp_path)
     assert printed.startswith("(1,)")

@@ -35,6 +35,7 @@ LABELS = np.where(y > 1, "high", "low")
 RATES = {"learning_rate": [1e-7, 0.02]}
 
 
+@pytest.mark.slow
 @every_classifier
 def test_pipeline_cross_validation_and_search(make):
     rows, labels = two_classes(make)
@@ -44,6 +45,7 @@ def test_pipeline_cross_validation_and_search(make):
     assert search.best_params_ == {"learning_rate": 0.02}
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     "search",
     [
@@ -60,6 +62,7 @@ def test_searches_find_a_rate_that_learns(search):
     assert search.fit(X, y).score(X, y) > 0.9
 
 
+@pytest.mark.quality
 def test_cross_val_predict():
     probabilities = cross_val_predict(classifier(), X, LABELS, cv=3, method="predict_proba")
     assert np.mean((probabilities[:, 0] > 0.5) == (y > 1)) > 0.9
@@ -80,6 +83,7 @@ def test_around_the_classifier(wrapper):
     assert wrapper.fit(X[:220], LABELS[:220]).score(X[220:], LABELS[220:]) > 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrapper",
     [
@@ -93,6 +97,7 @@ def test_around_the_regressor(wrapper):
     assert wrapper.fit(X[:220], y[:220] + 10).score(X[220:], y[220:] + 10) > 0.9
 
 
+@pytest.mark.slow
 def test_inspection():
     model = regressor(max_epochs=15).fit(X, y)
     size, count, color = permutation_importance(model, X, y, random_state=0).importances_mean
@@ -106,6 +111,7 @@ def test_inspection():
     assert_allclose(by_color["average"][0] - by_color["average"].min(), [0, 0, 2], atol=0.15)
 
 
+@pytest.mark.slow
 def test_a_search_on_dask_gives_the_serial_scores():
     search = GridSearchCV(classifier(), {"dropout": [0.0, 0.3]}, cv=2, scoring="neg_log_loss")
     expected = search.fit(X, LABELS).cv_results_["mean_test_score"]

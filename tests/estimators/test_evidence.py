@@ -16,6 +16,7 @@ def skewed(n_rows, seed=0):
     return X, means * rng.lognormal(-0.72, 1.2, n_rows), means
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("cv", ["auto", None, TimeSeriesSplit(2)], ids=str)
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "gamma"])
 def test_weighted_totals_hold(loss, cv):
@@ -25,6 +26,7 @@ def test_weighted_totals_hold(loss, cv):
     assert weights @ model.predict(X) == pytest.approx(weights @ y, rel=0.002)
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "gamma"])
 def test_cheap_and_dear_rows_are_priced_right(loss):
     (X, y, _), (X_new, _, means) = skewed(12_000), skewed(20_000, 1)
@@ -34,6 +36,7 @@ def test_cheap_and_dear_rows_are_priced_right(loss):
     assert (fifths["p"] / fifths["true"]).between(0.88, 1.12).all()
 
 
+@pytest.mark.quality
 def test_a_streams_total_holds():
     X, y, _ = skewed(20_000)
     model = TabularRegressor(loss="poisson", random_state=0)
@@ -42,6 +45,7 @@ def test_a_streams_total_holds():
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.06)
 
 
+@pytest.mark.quality
 def test_each_classes_rate_holds():
     X, y, _ = skewed(3000)
     labels = np.digitize(y, [3, 8])
@@ -49,6 +53,7 @@ def test_each_classes_rate_holds():
     assert rates == pytest.approx(np.bincount(labels) / 3000, rel=0.02)
 
 
+@pytest.mark.quality
 def test_a_dozen_rows_are_learnt():
     scores = []
     for seed in range(5):
@@ -58,6 +63,7 @@ def test_a_dozen_rows_are_learnt():
     assert min(scores) > 0.6
 
 
+@pytest.mark.quality
 def test_a_few_heavy_rows_do_not_end_the_training():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4000, 4))
@@ -66,6 +72,7 @@ def test_a_few_heavy_rows_do_not_end_the_training():
     assert model.score(X[2000:], y[2000:]) > 0.75
 
 
+@pytest.mark.slow
 def test_a_score_that_stays_zero_leaves_the_choice_to_the_loss():
     X, y, _ = skewed(3000)
     scored, plain = (
@@ -76,6 +83,7 @@ def test_a_score_that_stays_zero_leaves_the_choice_to_the_loss():
     assert log_loss(y > 6, scored.predict_proba(X)) == log_loss(y > 6, plain.predict_proba(X))
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("n_levels", [30, 50, 300])
 def test_noise_levels_get_no_means_and_no_credit(n_levels):
     X, y, _ = skewed(5000)

@@ -213,6 +213,7 @@ def partial_fit(model, X, y):
     )
 
 
+@pytest.mark.slow
 @every_estimator
 def test_partial_fit_carries_on(make):
     X, y = two_classes(make)
@@ -236,6 +237,7 @@ def test_a_failed_partial_fit_loses_nothing(make):
     assert_array_equal(outputs(model, X), before)
 
 
+@pytest.mark.slow
 def test_later_levels_count_as_unseen():
     X, y = mixed_frame()
     model = regressor().fit(X, y).partial_fit(X.replace("green", "pink"), y)
@@ -253,6 +255,7 @@ def test_partial_fit_needs_the_classes():
         model.partial_fit(X, y, classes=[0, 1])
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     ("name", "kind"), [("adult", TabularClassifier), ("california", TabularRegressor)]
 )

@@ -32,10 +32,12 @@ def growing():
     return fitted(50 + 0.04 * DAY + WEEK + NOISE)
 
 
+@pytest.mark.quality
 def test_growth_goes_on(growing):
     assert miss(growing, 50 + 0.04 * DAY + WEEK) < 1.2  # Staying level would miss by 2.1.
 
 
+@pytest.mark.quality
 def test_a_time_split_forecasts_as_well():
     model = fitted(50 + 0.04 * DAY + WEEK + NOISE, cv=TimeSeriesSplit())
     assert miss(model, 50 + 0.04 * DAY + WEEK) < 1.2
@@ -47,16 +49,19 @@ def test_centuries_ahead_stay_bounded(growing):
     assert np.isfinite(growing.predict_interval(far)).all()
 
 
+@pytest.mark.quality
 def test_a_shift_in_level_is_kept():
     truth = 50 + 10 * (DAY > 820) + WEEK
     assert miss(fitted(truth + NOISE), truth) < 2
 
 
+@pytest.mark.quality
 def test_no_trend_is_made_up_from_the_last_days():
     quirk = 4 * ((DAY >= N_DAYS - 2) & (DAY < N_DAYS))
     assert miss(fitted(50 + WEEK + NOISE + quirk), 50 + WEEK) < 0.7
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("n_days", [300, N_DAYS])
 def test_a_payday_is_forecast(n_days):
     truth = 50 + WEEK + 10 * DATES["date"].dt.day.eq(25).to_numpy()
@@ -65,12 +70,14 @@ def test_a_payday_is_forecast(n_days):
     assert miss(model, truth) < 1.2  # Without the payday it would miss by 1.8.
 
 
+@pytest.mark.quality
 def test_row_order_does_not_matter():
     order, truth = np.random.default_rng(0).permutation(N_DAYS), 50 + 0.04 * DAY + WEEK
     model = TabularRegressor(random_state=0).fit(DATES.iloc[order], (truth + NOISE)[order])
     assert miss(model, truth) < 1.2
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("shops", [list("abcdef"), list(range(6))])
 def test_each_series_of_a_panel_has_its_own_trend(shops):
     day, shop = DAY[::5].repeat(6), np.tile(np.arange(6), len(DAY[::5]))
@@ -82,6 +89,7 @@ def test_each_series_of_a_panel_has_its_own_trend(shops):
     assert root_mean_squared_error(truth[~known], model.predict(X[~known])) < 1.2  # Level: 1.8.
 
 
+@pytest.mark.quality
 def test_a_birthday_does_no_harm():
     rng = np.random.default_rng(1)
     X = DATES.assign(size=rng.normal(size=len(DAY))).rename(columns={"date": "born"})
@@ -89,6 +97,7 @@ def test_a_birthday_does_no_harm():
     assert miss(fitted(truth + NOISE / 2, X), truth, X) < 0.25
 
 
+@pytest.mark.quality
 def test_a_classifier_gets_the_level():
     day = DAY.repeat(6)
     rates = 1 / (1 + np.exp(2 - 3 * (day > 800) - WEEK[day] / 3))
@@ -97,6 +106,7 @@ def test_a_classifier_gets_the_level():
     assert np.abs(model.predict_proba(DATES.iloc[day[~known]])[:, 1] - rates[~known]).mean() < 0.1
 
 
+@pytest.mark.quality
 def test_intervals_cover_a_random_walk_and_widen():
     covered, growth = [], []
     for seed in range(4):
@@ -113,6 +123,7 @@ def test_intervals_cover_a_random_walk_and_widen():
     assert np.mean(growth) > 1.2
 
 
+@pytest.mark.quality
 def test_intervals_widen_beyond_a_numbers_range():
     x = np.random.default_rng(0).uniform(size=(600, 1))
     model = TabularRegressor(random_state=0).fit(x, 10 * x[:, 0] + NOISE[:600])
@@ -128,6 +139,7 @@ def test_a_refresh_moves_the_forecast_on(growing):
     assert root_mean_squared_error(truth[-30:], model.predict(DATES[-30:])) < 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_own_network", [True, False])
 def test_a_forecast_is_saved_and_exported(has_own_network, tmp_path, monkeypatch):
     if not has_own_network:

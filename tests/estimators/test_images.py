@@ -117,6 +117,7 @@ def test_a_few_percent_of_sentinels():
     assert model.score(X, y) == model.score(bad, y) == 1
 
 
+@pytest.mark.quality
 def test_the_brightness_of_small_spots_is_signal():
     rng, labels = np.random.default_rng(0), np.arange(300) % 2
     sky = rng.normal(0, 0.01, (300, 16, 16))
@@ -185,6 +186,7 @@ def test_bad_images(model, bad, message):
         model.predict(bad)
 
 
+@pytest.mark.quality
 def test_defaults_on_digits():
     pixels, digits = load_digits(return_X_y=True)
     model = ImageClassifier(image_shape=(8, 8), random_state=0).fit(pixels[::2], digits[::2])
@@ -234,6 +236,7 @@ def image_regressor(**parameters):
     return ImageRegressor(**{**small, **parameters})
 
 
+@pytest.mark.quality
 def test_augmentation_spares_positions_and_sizes_near_a_billion():
     model = ImageRegressor(max_epochs=30, random_state=0).fit(DISCS, GEOMETRY + 1e9)
     errors = np.abs(model.predict(NEW_DISCS) - 1e9 - NEW_GEOMETRY).mean(0)
@@ -252,6 +255,7 @@ def test_several_quantiles():
     assert np.mean(high < NEW_RADII) < 0.25
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     ("parameters", "keywords"),
     [
@@ -292,6 +296,7 @@ def test_a_regressor_in_files(tmp_path):
         assert_allclose(theirs, ours, atol=1e-4)
 
 
+@pytest.mark.quality
 def test_faint_stripes_on_colours_that_vary_far_more():
     rng, labels = np.random.default_rng(0), np.arange(400) % 2
     images = rng.uniform(30, 220, (400, 4, 4, 1)).repeat(4, 1).repeat(4, 2)

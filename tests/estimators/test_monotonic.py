@@ -60,6 +60,7 @@ def assert_monotone(predict, signs):
             assert rises.max() > 0, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -86,6 +87,7 @@ def test_no_violation(model, tmp_path):
         assert_monotone(lambda rows, each=each: outputs(each, rows), model.monotonic_cst)
 
 
+@pytest.mark.slow
 def test_no_violation_in_onnx(tmp_path):
     X, y = table(400, 0)
     model = classifier(monotonic_cst=SIGNS | {"day": 1}).fit(X, y > 1)
@@ -102,6 +104,7 @@ def test_no_violation_in_onnx(tmp_path):
     assert_monotone(served, model.monotonic_cst)
 
 
+@pytest.mark.quality
 def test_constrained_columns_interact_with_all():
     X = np.random.default_rng(0).uniform(size=(4000, 3))
     y = X[:, 0] * X[:, 1] + (X[:, 0] > 0.6) * np.sin(6 * X[:, 2]) ** 2
@@ -110,6 +113,7 @@ def test_constrained_columns_interact_with_all():
     assert model.feature_importances_.min() > 0.05
 
 
+@pytest.mark.quality
 def test_a_thin_sparse_column():
     X = sparse.random_array((500, 20), density=0.03, rng=0, format="csr")
     model = regressor(monotonic_cst={3: -1}).fit(X, X[:, [3]].toarray().ravel())

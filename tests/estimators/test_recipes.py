@@ -15,6 +15,7 @@ from sktorch_tab.nn import EmbeddingMLP
 X, y = mixed_frame()
 
 
+@pytest.mark.quality
 def test_the_sum_of_many_columns():
     rows = np.random.default_rng(0).normal(size=(1500, 200))
     model = TabularRegressor(random_state=0).fit(rows[:500], rows[:500].sum(1))
@@ -22,6 +23,7 @@ def test_the_sum_of_many_columns():
     assert model.feature_importances_.min() > 0.001
 
 
+@pytest.mark.quality
 def test_parity():
     bits = np.random.default_rng(0).integers(2, size=(3000, 10))
     odd = bits[:, 3:7].sum(1) % 2
@@ -29,6 +31,7 @@ def test_parity():
     assert model.score(bits[2000:], odd[2000:]) > 0.95
 
 
+@pytest.mark.quality
 def test_a_small_difference_between_correlated_columns():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(3000, 1)) + 0.1 * rng.normal(size=(3000, 8))
@@ -38,6 +41,7 @@ def test_a_small_difference_between_correlated_columns():
     assert model.feature_importances_[[2, 5]].sum() > 0.8
 
 
+@pytest.mark.slow
 def test_a_recipe_with_no_weight_is_dropped():
     rows = np.random.default_rng(0).uniform(size=(3000, 2))
     module = TabularRegressor(random_state=0).fit(rows, np.sin(60 * rows[:, 0])).net_.module_
@@ -67,6 +71,7 @@ def test_effort_is_checked_and_not_the_embedders():
     assert "effort" not in TabularEmbedder().get_params()
 
 
+@pytest.mark.slow
 def test_high_effort_shows_progress_repeats_saves_and_exports(tmp_path, capsys):
     rows, target = X[:100], y[:100] + np.sin(X["count"][:100])
     high = TabularRegressor(effort="high", n_members=2, random_state=0, verbose=True)
@@ -82,6 +87,7 @@ def test_high_effort_shows_progress_repeats_saves_and_exports(tmp_path, capsys):
     assert_allclose(served, expected, atol=1e-4)
 
 
+@pytest.mark.quality
 def test_the_epochs_follow_the_held_out_loss():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(1000, 3))
@@ -93,6 +99,7 @@ def test_the_epochs_follow_the_held_out_loss():
     assert precise.history_["lr"].iloc[-1] < 0.01 * precise.history_["lr"].max()
 
 
+@pytest.mark.quality
 def test_a_refit_keeps_the_mixture():
     rows = np.random.default_rng(0).normal(size=(900, 60))
     model = TabularRegressor(cv=TimeSeriesSplit(3), random_state=0).fit(
@@ -101,6 +108,7 @@ def test_a_refit_keeps_the_mixture():
     assert model.score(rows[400:], rows[400:].sum(1)) > 0.95
 
 
+@pytest.mark.quality
 def test_flags_and_means_of_thin_levels_do_not_give_held_out_targets_away():
     covered = []
     for seed in range(3):

@@ -63,6 +63,7 @@ def test_many_records_in_any_order_with_other_keys(model, form):
     assert_allclose(outputs(model, MANY[form](sent)), outputs(model, X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", MANY)
 @pytest.mark.parametrize("name", ["regressor", "pipeline"])
 def test_records_in_fit(name, form):

@@ -30,6 +30,7 @@ def error(model, drift=0.0):
     return root_mean_squared_error(y, model.predict(X))
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(("size", "n_chunks"), [(1, 20), (30, 10), (200, 1), (200, 10), (3000, 1)])
 def test_more_of_the_same_does_no_harm(settled, size, n_chunks, tmp_path):
     save(settled, tmp_path / "model")
@@ -44,6 +45,7 @@ def test_without_averaging_every_step_is_kept(settled):
     assert error(model) > 1.02 * error(settled)
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(("size", "n_chunks"), [(10, 100), (200, 10), (3000, 1)])
 def test_drift_is_followed(settled, size, n_chunks):
     model = deepcopy(settled)
@@ -52,6 +54,7 @@ def test_drift_is_followed(settled, size, n_chunks):
     assert error(model, drift=1) < 0.6 * error(settled, drift=1)
 
 
+@pytest.mark.quality
 def test_a_classifier_keeps_its_calibration():
     (X, y), (X_new, y_new) = waves(4200, 0), waves(5000, 1)
     model = TabularClassifier(random_state=0).fit(X[:4000], y[:4000] > 0)
@@ -60,6 +63,7 @@ def test_a_classifier_keeps_its_calibration():
     assert log_loss(y_new > 0, model.predict_proba(X_new)) < 1.005 * before
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("first", [(0, 1), (9, 10), (0, 0.01)])
 def test_a_stream_outgrows_its_first_range(first):
     rng, model = np.random.default_rng(0), TabularRegressor(random_state=0)
@@ -77,6 +81,7 @@ def test_new_knots_leave_the_old_range_as_it_was(settled):
     assert_allclose(model.predict(X / 2), settled.predict(X / 2), atol=0.01)
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("loss", ["squared_error", "poisson"])
 def test_a_stream_whose_first_targets_are_all_zero(loss):
     X, y = mixed_frame()

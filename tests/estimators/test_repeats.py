@@ -26,6 +26,7 @@ def folds_of(model, X, y):
     return folds
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("jitter", [0, 0.05])
 def test_copies_cost_no_accuracy_and_no_coverage(jitter):
     (X, y), (X_new, y_new) = noisy_frame(400, 0), noisy_frame(2000, 1)
@@ -39,6 +40,7 @@ def test_copies_cost_no_accuracy_and_no_coverage(jitter):
     assert np.mean((low < y_new) & (y_new < high)) == pytest.approx(0.9, abs=0.05)
 
 
+@pytest.mark.quality
 def test_oversampled_names_are_no_evidence():
     (X, y), (X_new, y_new) = noisy_frame(1500, 0), noisy_frame(3000, 1)
     rows = np.r_[:1500, np.tile(np.flatnonzero(y > 2.3), 17)]
@@ -62,6 +64,7 @@ def test_copies_in_a_sparse_matrix():
     assert (folds.reshape(3, 60) == folds[:60]).all()
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize("sizes", [(2, 2), (3, 4), (200,), (15, 15)])
 def test_the_rows_of_a_cell_are_no_copies(sizes, noise):
@@ -90,6 +93,7 @@ def patients(n_patients, n_visits, seed, decimals):
     return X, (X["mass"] + X["dose"]).to_numpy() + 0.7 * own[who], who
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("decimals", [1, 6])
 def test_entities_are_named_and_not_memorised_by_intervals(decimals):
     X, y, who = patients(200, 8, 0, decimals)
@@ -106,6 +110,7 @@ def test_one_trait_earns_no_means_from_its_own_entity():
     assert "mean" not in regressor().fit(X[["age"]], y).column_kinds_["encoding"].iloc[0]
 
 
+@pytest.mark.quality
 def test_groups_of_near_copies_leave_intervals_honest():
     rng, who = np.random.default_rng(0), np.arange(240) % 40
     X, y = rng.normal(rng.normal(size=(40, 5))[who], 0.01), rng.normal(size=40)[who]

@@ -63,6 +63,7 @@ def test_left_out_errors_are_those_of_refitting():
     assert_allclose(left_out, refitted, atol=1e-9)
 
 
+@pytest.mark.quality
 def test_the_default_is_solved_and_has_a_history(capsys):
     model = classifier(verbose=True).fit(X[OLD], FAST[OLD])
     assert model.score(X[NEW], FAST[NEW]) > 0.92
@@ -81,6 +82,7 @@ def test_an_answer_depends_on_no_other_row():
     assert_allclose(model.predict_proba(rows)[:8], alone, atol=2e-5)
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("by_groups", [False, True])
 def test_copies_and_groups_are_left_out_together(by_groups):
     rng, of = np.random.default_rng(0), np.arange(120) % 30
@@ -93,6 +95,7 @@ def test_copies_and_groups_are_left_out_together(by_groups):
     assert unsure.max(1).mean() < 0.7
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("parameters", [{}, {"cv": TimeSeriesSplit(), "max_epochs": 1}])
 def test_sliding_windows_forecast_beyond_their_range(parameters):
     rng, steps = np.random.default_rng(0), np.arange(360)
@@ -120,6 +123,7 @@ def test_an_integer_cv_holds_overlapping_windows_out_in_blocks():
 OWN = np.random.default_rng(1).normal(size=(len(X), 1))
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("parameters", [{}, {"hidden_size": 8, "max_epochs": 25}])
 @pytest.mark.parametrize("rows", [X + 1e3 * OWN, X + 1e9 * OWN, X * np.exp(4 * OWN)])
 def test_offsets_and_scales_of_their_own_hide_nothing(rows, parameters):
@@ -149,6 +153,7 @@ def test_a_network_parameter_gives_the_learnt_network_alone():
     assert type(model.net_.module_) is BiLSTM
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("parameters", [{}, {"cv": 4}, {"cv": TimeSeriesSplit(2)}])
 def test_an_untrained_learnt_path_does_little_harm(parameters):
     spy = Spy()
@@ -159,6 +164,7 @@ def test_an_untrained_learnt_path_does_little_harm(parameters):
     assert model.score(X[NEW], RATE[NEW]) > 0.96
 
 
+@pytest.mark.quality
 def test_many_rows_are_solved_in_chunks_and_get_the_learnt_path(monkeypatch):
     for name, value in {"EXACT_ROWS": 40, "JUDGED_ROWS": 150, "CHUNK_ROWS": 64}.items():
         monkeypatch.setattr(read_out, name, value)
@@ -172,6 +178,7 @@ def test_many_rows_are_solved_in_chunks_and_get_the_learnt_path(monkeypatch):
     assert precise.score(*waves(seed=1)) > regressor().fit(*waves(40)).score(*waves(seed=1))
 
 
+@pytest.mark.quality
 def test_intervals_by_default_and_several_targets():
     assert 0.8 < covered(regressor().fit(X[OLD], 1e9 + RATE[OLD]), X[NEW], 1e9 + RATE[NEW]) < 0.98
     y = np.c_[RATE, X[:, -1]]
@@ -180,6 +187,7 @@ def test_intervals_by_default_and_several_targets():
     assert model.predict_interval(X[NEW]).shape == (120, 2, 2)
 
 
+@pytest.mark.quality
 def test_other_losses():
     rng = np.random.default_rng(2)
     spoilt = RATE + 100 * (rng.random(len(X)) < 0.1)
@@ -200,6 +208,7 @@ def test_weights_count():
     assert model.score(X[NEW], RATE[NEW]) > 0.9
 
 
+@pytest.mark.quality
 def test_a_stream_learns_on_from_a_tiny_first_chunk():
     model = classifier().partial_fit(X[:1], FAST[:1], classes=[False, True])
     for rows in np.array_split(np.tile(np.arange(80), 6), 20):
@@ -207,6 +216,7 @@ def test_a_stream_learns_on_from_a_tiny_first_chunk():
     assert model.score(X[NEW], FAST[NEW]) > 0.85
 
 
+@pytest.mark.quality
 def test_partial_fit_after_fit_follows_a_drift_and_does_no_harm():
     model = regressor().fit(X[OLD], RATE[OLD])
     before = model.score(X[NEW], RATE[NEW])
@@ -215,6 +225,7 @@ def test_partial_fit_after_fit_follows_a_drift_and_does_no_harm():
     assert model.partial_fit(more, rate + 0.3).score(X[NEW], RATE[NEW] + 0.3) > 0.8
 
 
+@pytest.mark.slow
 def test_saving_and_onnx_at_any_length(tmp_path):
     def rows(n_steps):
         first, _ = waves(30, n_steps)
@@ -233,6 +244,7 @@ def test_saving_and_onnx_at_any_length(tmp_path):
         assert_allclose(interval, model.predict_interval(rows(n_steps)), atol=1e-4)
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(("name", "least"), [("Beef", 0.8), ("NATOPS", 0.9), ("PLAID", 0.9)])
 def test_real_sets(data_folder, name, least):
     data = np.load(data_folder / f"sequences/{name}.npz")

@@ -42,6 +42,7 @@ def test_padding_and_neighbours_change_nothing(pooling, channels):
         assert_allclose(model.predict_proba(together)[:6], alone, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_any_container_gives_the_same_model(model):
     for container in (
         padded(X, 100),
@@ -85,6 +86,7 @@ def spoilt(sequences, share, sentinel):
     return [np.where(rng.random(x.shape) < share, sentinel, x) for x in sequences]
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(("share", "sentinel"), [(0.001, 9999), (0.001, 1e36), (0.03, -999)])
 def test_sentinels_in_fit_and_afterwards(share, sentinel):
     model = SequenceClassifier(max_epochs=25, random_state=0).fit(spoilt(X, share, sentinel), y)
@@ -93,6 +95,7 @@ def test_sentinels_in_fit_and_afterwards(share, sentinel):
     assert model.score(spoilt(new, share, sentinel), labels) > 0.95
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("noise", [0, 0.01])
 def test_the_height_of_rare_spikes_is_signal(noise):
     rng, labels = np.random.default_rng(0), np.arange(160) % 2
@@ -124,6 +127,7 @@ def test_a_widened_range(model):
     assert wide.widened(read_sequences([x * [np.nan, 1] for x in X])) == wide
 
 
+@pytest.mark.quality
 def test_lists_in_cross_validation():
     assert cross_val_score(sequence_classifier(max_epochs=25, cv=KFold(4)), X, y, cv=2).min() > 0.9
 

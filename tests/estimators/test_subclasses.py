@@ -83,6 +83,7 @@ def test_skops_takes_an_estimator_as_it_is(make):
     assert_array_equal(outputs(loaded, rows), outputs(model, rows))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_mlflow(tmp_path):
     import mlflow.sklearn

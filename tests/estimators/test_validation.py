@@ -95,6 +95,7 @@ def test_a_time_split_on_unsorted_rows_warns():
         regressor(cv=TimeSeriesSplit(3)).fit(X.assign(day=days[::-1]), y)
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("cv", ["auto", 4, GroupKFold(4)])
 def test_labels_that_are_constant_within_groups_stay_at_chance(cv):
     rng = np.random.default_rng(0)
@@ -190,6 +191,7 @@ def test_a_scorer_that_gives_nan():
         regressor(scoring=lambda model, X, y: np.nan).fit(X, y)
 
 
+@pytest.mark.quality
 def test_probabilities_are_calibrated_on_held_out_rows():
     noise = np.random.default_rng(0).integers(0, 2, 600)
     rows = np.random.default_rng(1).normal(size=(600, 10))

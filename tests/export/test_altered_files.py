@@ -157,6 +157,7 @@ def outcome(path):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", MODELS)
 def test_random_changes_to_the_json_and_the_arrays(name, version, path):

@@ -22,6 +22,7 @@ CASES = {
 DTYPES = {"tensor(string)": object, "tensor(double)": np.float64, "tensor(float)": np.float32}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_no_rows_give_no_rows(case, tmp_path):
     make, rows, target = CASES[case]

@@ -52,6 +52,7 @@ def stored(model, path, **options):
     return load(path, **options)
 
 
+@pytest.mark.slow
 def test_another_process_predicts_exactly_the_same(tmp_path):
     expected = {}
     for name, (model, X, y) in CASES.items():
@@ -79,6 +80,7 @@ def test_our_files_name_no_other_library(name, path):
             assert item == "schema.json" or np.load(archive.open(item)).dtype != object
 
 
+@pytest.mark.slow
 def test_columns_named_by_dates(path):
     X = pd.DataFrame(np.c_[NUMBER, NUMBER**2], columns=pd.date_range("2020", periods=2))
     model = regressor().fit(X, NUMBER)
@@ -99,6 +101,7 @@ def test_a_loaded_model_is_whole(path):
     assert loaded.partial_fit(FRAME, NUMBER).score(FRAME, NUMBER) > model.score(FRAME, NUMBER)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrapper",
     [
@@ -125,6 +128,7 @@ def test_a_frozen_model_in_a_wrapper(path):
     assert answers(stored(wrapper, path), FRAME) == answers(wrapper, FRAME)
 
 
+@pytest.mark.slow
 def test_a_search_gives_its_best_estimator(path):
     search = GridSearchCV(classifier(), {"learning_rate": [1e-7, 0.02]}, cv=2).fit(FRAME, LABEL)
     loaded = stored(search, path)
@@ -132,6 +136,7 @@ def test_a_search_gives_its_best_estimator(path):
     assert answers(loaded, FRAME) == answers(search, FRAME)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_the_size_does_not_follow_the_rows(make, path):
     sizes = []
@@ -189,6 +194,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_joblib_still_works(name, path):
     model, X, y = CASES[name]

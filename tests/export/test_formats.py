@@ -67,6 +67,7 @@ def test_a_file_goes_on_learning(file):
         assert type(model).__name__ in ("Pipeline", "TabularEmbedder")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["18_levels", "gamma", "group_means", "multilabel", "written"])
 def test_a_file_of_format_1_exports(name, tmp_path):
     model = load(FIXTURES / f"v1/{name}.skops")
@@ -135,6 +136,7 @@ def test_no_tuning_constant_moves_a_stored_model(monkeypatch):
         raise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", ["nn", "_heads", "_inputs"])
 def test_each_constant_near_a_prediction_in_turn(package, monkeypatch):
     files = [f for f in FILES if f.endswith(("18_levels", "gamma", "Classifier"))]

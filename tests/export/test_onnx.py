@@ -112,6 +112,7 @@ def test_every_kind_of_column(path):
     assert_array_equal(labels, pipeline.predict(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "columns", "target"),
     [
@@ -131,6 +132,7 @@ def test_other_targets_and_encodings(model, columns, target, path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "make"), [("adult", classifier), ("ames", regressor), ("bike_sharing", regressor)]
 )
@@ -140,6 +142,7 @@ def test_real_tables(data_folder, name, make, path):
     assert_allclose(served(model, path)(X_test)[-1], outputs(model, X_test), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parameters", [{}, {"conv_channels": (), "pooling": "last", "n_layers": 2}]
 )
@@ -186,6 +189,7 @@ def test_a_name_that_onnx_cannot_hold_is_refused(name, path):
         to_onnx(classifier(max_epochs=1).fit(X, LABEL), path)
 
 
+@pytest.mark.slow
 def test_other_forms_and_ranks(path):
     levels = ["New York", "us", "US", "02134", "1.50", "1.1", "1.10", "1", "0", "-7", "0.1"]
     values = np.resize(levels, 440)

@@ -78,6 +78,7 @@ def test_what_is_refused(parameters, message):
         regressor(**parameters).fit(X, np.c_[y, y].clip(0))
 
 
+@pytest.mark.quality
 def test_each_quantile_has_its_share_below_it():
     X, y = shops(4000)
     X, y = X.drop(columns="day"), y - np.arange(4000) / 100
@@ -98,6 +99,7 @@ def test_a_list_of_one_quantile_gives_a_column():
     assert regressor(loss="quantile", quantile=[0.3]).fit(X, y).predict(X).shape == (300, 1)
 
 
+@pytest.mark.slow
 def test_forecast_quantiles_never_cross(tmp_path):
     X, y = shops()
     model = regressor(loss="quantile", quantile=LEVELS).fit(X[:600], y[:600])
@@ -131,6 +133,7 @@ def test_useless_clues_cost_no_coverage(n_rows):
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "n_targets"), [("tweedie", 1), ("squared_error", 2)])
 def test_the_graph_gives_the_intervals(loss, n_targets, tmp_path):
     X, y = shops()
@@ -143,6 +146,7 @@ def test_the_graph_gives_the_intervals(loss, n_targets, tmp_path):
     assert_allclose(served(model, X, tmp_path, coverage=0.8)["interval"], expected, 1e-3, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_graph_without_intervals_refuses_a_coverage(tmp_path):
     X, y = mixed_frame()
     for model, coverage, message in [
@@ -154,6 +158,7 @@ def test_a_graph_without_intervals_refuses_a_coverage(tmp_path):
             to_onnx(model, tmp_path / "model.onnx", coverage=coverage)
 
 
+@pytest.mark.slow
 def test_totals_agree_beside_target_means():
     rng = np.random.default_rng(0)
     region = rng.integers(300, size=3000)

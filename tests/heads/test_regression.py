@@ -12,6 +12,7 @@ from sktorch_tab import TabularRegressor
 LINEAR = {"hidden_layer_sizes": (), "numeric_encoding": "standard", "random_state": 0}
 
 
+@pytest.mark.quality
 def test_reduced_precision_sets_no_floor():
     X = np.random.default_rng(0).uniform(-1, 1, (6000, 3))
     y = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + X[:, 2] ** 2
@@ -48,6 +49,7 @@ def test_other_models_have_no_coefficients():
     assert not hasattr(regressor(**LINEAR).fit(X, y), "coef_")
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     ("parameters", "draw", "metric"),
     [
@@ -107,6 +109,7 @@ def coverage(bounds, y):
     return np.mean((bounds[:, 0] <= y) & (y <= bounds[:, 1]))
 
 
+@pytest.mark.quality
 def test_intervals_cover_and_follow_the_noise():
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(6000, 3))
@@ -130,6 +133,7 @@ def test_intervals_stay_in_the_range_of_the_loss(loss):
     assert coverage(bounds, y[1000:]) == pytest.approx(0.98, abs=0.02)
 
 
+@pytest.mark.quality
 def test_intervals_of_a_forecast_come_from_later_rows():
     rng = np.random.default_rng(0)
     X, y = np.arange(1200.0)[:, None], rng.normal(size=1200).cumsum()
@@ -144,6 +148,7 @@ def test_intervals_of_a_forecast_come_from_later_rows():
     assert min(timed, later) > 2 * shuffled
 
 
+@pytest.mark.quality
 def test_intervals_for_several_targets_and_for_none_held_out():
     X, y = mixed_frame()
     model = regressor().fit(X, np.c_[y, 100 * y])

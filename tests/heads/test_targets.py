@@ -50,6 +50,7 @@ def test_tiny_and_sorted_classes(make, y):
     assert model.predict_proba(X)[:, -1].argmax() == len(y) - 1
 
 
+@pytest.mark.quality
 def test_one_positive_in_a_hundred():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(16_000, 3))
@@ -109,6 +110,7 @@ def test_a_column_of_labels(make):
     assert_array_equal(model.predict_proba(X), make().fit(X, pl.Series(y)).predict_proba(X))
 
 
+@pytest.mark.quality
 def test_several_regression_targets():
     X, y = mixed_frame()
     targets = pd.DataFrame({"small": y / 1000, "large": X["count"] * 1e6})

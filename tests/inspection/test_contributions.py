@@ -54,6 +54,7 @@ def test_rows_sum_to_the_answer_of_every_stored_model(file):
     assert frame.iloc[:, -1].nunique() == 1
 
 
+@pytest.mark.quality
 def test_the_terms_of_a_sum_are_found(additive):
     model, X, truth = additive
     frame = model.predict_contributions(X)
@@ -95,6 +96,7 @@ def test_several_quantiles_add_a_level():
     assert_allclose(found, model.predict(X), atol=1e-8)
 
 
+@pytest.mark.quality
 def test_each_sparse_column_gets_its_own():
     X = sparse.random_array((1500, 60), density=0.03, format="csr", rng=0)
     dense = X.toarray()
@@ -104,6 +106,7 @@ def test_each_sparse_column_gets_its_own():
     assert np.corrcoef(frame[30], dense[:, 30])[0, 1] < -0.9
 
 
+@pytest.mark.quality
 def test_a_forecasts_level_and_trend_go_to_the_time():
     days = np.arange(460)
     X = pd.DataFrame({"x": np.sin(days * 1.7), "day": pd.date_range("2022", periods=460)})

@@ -13,6 +13,7 @@ from sktorch_tab import TabularEmbedder
 from sktorch_tab.datasets import make_stars
 
 
+@pytest.mark.quality
 @both_tabular
 @pytest.mark.parametrize("cv", ["auto", None])
 def test_informative_columns_outrank_noise(make, cv):
@@ -52,6 +53,7 @@ def test_column_kinds():
     }
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     ("n_levels", "embedding_dim"), [(6, "auto"), (6, 4), (30, "auto"), (100, "auto")]
 )
@@ -65,6 +67,7 @@ def test_levels_that_act_alike_have_close_vectors(n_levels, embedding_dim):
     assert adjusted_rand_score(np.arange(n_levels) % 2, clusters) == 1
 
 
+@pytest.mark.quality
 def test_the_embedding_separates_the_classes():
     X, y = make_stars(400, return_X_y=True, random_state=0)
     embedder = TabularEmbedder(random_state=0, scoring="accuracy").set_output(transform="pandas")

@@ -54,6 +54,7 @@ def test_dropout_drops_its_share_in_training_only():
     assert dropout.eval()(ones).equal(ones)
 
 
+@pytest.mark.slow
 def test_a_column_transformer_before_a_stock_net():
     X, y = make_stars(return_X_y=True, random_state=0)
     codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)

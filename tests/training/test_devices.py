@@ -111,6 +111,7 @@ def test_no_step_reads_a_value_from_the_device(make, resident, monkeypatch):
     assert watcher.devices == {"meta"}
 
 
+@pytest.mark.slow
 def test_blocks_do_not_change_the_batches(monkeypatch):
     X, y = mixed_frame()
     expected = regressor().fit(X, y, np.arange(1, 301)).predict(X)
@@ -154,6 +155,7 @@ TRAININGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAININGS)
 def test_a_whole_life_keeps_the_devices_apart(name, monkeypatch):
     model, (X, y) = clone(TRAININGS[name][0]).set_params(random_state=0), TRAININGS[name][1]()

@@ -56,6 +56,7 @@ def test_a_clock_shows_local_time(zone):
     assert_array_equal(clock.local(seconds_of(times)), seconds_of(local))
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     "special",
     [
@@ -103,6 +104,7 @@ def test_the_clock_is_saved(opening_hours, tmp_path):
     assert_array_equal(load(tmp_path / "model").predict(X), opening_hours.predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo", "America/New_York"])
 def test_onnx_has_the_same_calendar(zone, tmp_path):
     times = pd.Series(pd.date_range("2019", "2023", freq="3h", tz=zone))

@@ -76,6 +76,7 @@ def test_three_classes_from_three_columns():
     assert classifier().fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) > 0.95
 
 
+@pytest.mark.slow
 def test_combinations_are_saved_and_exported(tmp_path):
     read, effect = cells(25, 6, 4)
     X = pd.DataFrame(read).map("k{}".format).add_prefix("c")

@@ -60,6 +60,7 @@ def test_one_hot_matrix():
     assert_allclose(model.predict_proba(matrix.toarray()), model.predict_proba(matrix), atol=1e-6)
 
 
+@pytest.mark.quality
 def test_huge_sparse_matrix_is_never_dense():
     rng = np.random.default_rng(0)
     noise = sparse.random_array((2000, 200_000), density=1e-4, rng=rng)
@@ -112,6 +113,7 @@ def test_one_kind_of_column(columns):
     assert classifier().fit(frame[columns], target).score(frame[columns], target) > 0.95
 
 
+@pytest.mark.quality
 def test_two_thousand_columns():
     rng = np.random.default_rng(0)
     target = np.arange(400) % 2
@@ -133,6 +135,7 @@ def test_numbered_columns_in_another_order():
         regressor().fit(numbered, y).predict(numbered[[1, 0]])
 
 
+@pytest.mark.slow
 def test_categories_that_hardly_repeat_are_read_by_their_values():
     frame = pd.DataFrame(
         {

@@ -104,6 +104,7 @@ def grades(codes, ordered=True):
     return pd.DataFrame({"c": pd.Categorical.from_codes(codes, names, ordered)})
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("seed", range(3))
 def test_a_level_of_one_row_is_placed_as_well_as_the_others(seed):
     rng = np.random.default_rng(seed)

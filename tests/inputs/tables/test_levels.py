@@ -59,6 +59,7 @@ def test_a_row_id_neither_leaks_nor_hurts(ids):
     assert losses[1] == pytest.approx(losses[0])
 
 
+@pytest.mark.quality
 def test_many_levels_are_learnt_without_a_leak():
     rng = np.random.default_rng(0)
     useful, noise = rng.integers(0, 300, 4000), rng.integers(0, 1500, 4000)
@@ -107,6 +108,7 @@ def test_badly_chosen_columns(parameters, message):
         regressor(**parameters).fit(X, y)
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     ("alphabet", "space"),
     [([f"w{i}" for i in range(200)], " "), ([chr(0x4E00 + i) for i in range(200)], "")],
@@ -132,6 +134,7 @@ def test_text_can_be_named_and_overruled():
     assert model.column_kinds_.loc["c"].tolist() == ["levels", "2 levels"]
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(("n_levels", "most_error"), [(16, 0.2), (40, 0.22)])
 def test_new_rows_of_thin_levels_do_as_well_as_the_held_out_ones(n_levels, most_error):
     errors, covered, n_rows = [], [], round(2.5 * n_levels)

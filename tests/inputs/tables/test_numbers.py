@@ -20,6 +20,7 @@ def test_a_gap_can_carry_signal():
     assert classifier().fit(frame, missing).score(frame, missing) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*nearly all")
 def test_a_gap_at_predict_only_is_a_typical_value(model):
     assert_allclose(
@@ -28,6 +29,7 @@ def test_a_gap_at_predict_only_is_a_typical_value(model):
     assert_allclose(model.predict(X.assign(color=None)) - X["size"], 2 / 3, atol=0.7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["auto", "standard", "none"])
 @pytest.mark.parametrize(
     ("constant", "later"),

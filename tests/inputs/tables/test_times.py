@@ -16,6 +16,7 @@ def frame_of(values):
     return pd.DataFrame({"t": values})
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     "target",
     [SECONDS / 1e7, TIMES.dt.hour > 11, TIMES.dt.day_of_week > 4, TIMES.dt.month.isin([6, 7, 8])],
@@ -26,6 +27,7 @@ def test_trend_and_cycles(target):
     assert model.score(frame_of(TIMES[1200:]), target[1200:]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "convert",
     [
@@ -47,6 +49,7 @@ def test_the_same_instant_in_any_form(convert):
     assert_allclose(regressor().fit(converted, TIMES.dt.hour).predict(converted), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dates",
     [
@@ -94,6 +97,7 @@ def test_times_that_cannot_be_matched(later, message):
         model.predict(frame_of(later))
 
 
+@pytest.mark.quality
 def test_particular_days_are_learnt():
     rng = np.random.default_rng(0)
     days = rng.integers(0, 200, 5000)

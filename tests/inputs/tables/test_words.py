@@ -13,6 +13,7 @@ from sktorch_tab._inputs.tables.words import all_words
 LATIN = [a + b for a in "bdgkm" for b in "aeio"]
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize(
     ("syllables", "length", "between"),
     [

@@ -124,6 +124,7 @@ def test_digits_under_the_name_of_an_identifier_are_no_amount():
     assert [r.kind for r in readings(map(str, range(10_000, 10_300)), "order_id")] == ["levels"]
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("pattern", ["64{:03}", "{}B"])
 def test_a_code_or_amount_is_read_both_ways(pattern, tmp_path):
     values = np.r_[np.arange(1200) % 60 * 10 + 10, 13:600:10, 17:600:10]
@@ -168,6 +169,7 @@ CLOCKS = {"": "D", " %H:%M": "min", " %H:%M:%S": "s", " %I:%M %p": "min", " %I:%
 CLOCKS |= {", %I%p": "h", " %H:%M:%S UTC": "s", "T%H:%M:%S+0000": "s", ":%H:%M:%S": "s"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_dates_come_back_from_any_style(seed):
     rng = np.random.default_rng(seed)
