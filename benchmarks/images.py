@@ -28,6 +28,7 @@ CLASSIC = {
     "batch_norm": False,
     "pooling": None,
     "augment": False,
+    "cv": None,
     "hidden_layer_sizes": (128,),
     "optimizer": torch.optim.Adam,
     "schedule": "constant",

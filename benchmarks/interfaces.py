@@ -152,7 +152,7 @@ def explanations(n_rows):
 def other_inputs(folder):
     """Each call of the estimators for sequences and images, beside the same model's fit."""
     rng = np.random.default_rng(0)
-    for model, shape in [(SequenceRegressor(), (200, 3)), (ImageRegressor(cv=5), (32, 32, 3))]:
+    for model, shape in [(SequenceRegressor(), (200, 3)), (ImageRegressor(), (32, 32, 3))]:
         X, name, path = rng.normal(size=(500, *shape)), type(model).__name__, folder / "model"
         y = X[:, :8].std(axis=tuple(range(1, X.ndim)))
         model.set_params(random_state=0, device="cpu")

@@ -80,7 +80,7 @@ CASES = {
     "TabularEmbedder": (TabularEmbedder(**SMALL, max_epochs=3, random_state=0), FRAME, LABEL),
     "SequenceClassifier": (sequence_classifier(), SEQUENCES, ROW[:24] % 2),
     "SequenceRegressor": (
-        SequenceRegressor(max_epochs=2, random_state=0),
+        SequenceRegressor(architecture="both", max_epochs=2, random_state=0),
         [x + 100 * (i % 7) for i, x in enumerate(SEQUENCES)],
         NUMBER[:24],
     ),

@@ -198,7 +198,7 @@ class NeuralEstimator(CallbackSupportMixin, Parameters):
                 self._forget()
 
     def _forget(self) -> None:
-        for name in ("_model", "n_features_in_", "feature_names_in_"):
+        for name in ("_model", "n_features_in_", "feature_names_in_", "image_mode_"):
             self.__dict__.pop(name, None)
 
     def _read_validation(self, X: Any, y: Any, weights: Any) -> RawRows | None:

@@ -33,6 +33,10 @@ n_members : int, default=8
 hidden_layer_sizes : tuple of int or "auto", default="auto"
     "auto" follows the size of the data. `()` gives a linear model.""",
     "sequence_parameters": """\
+architecture : {"auto", "kernels", "network", "both"}, default="auto"
+    The fixed kernels, the learnt network, or a weighted average of them. "auto" is the network
+    if `hidden_size`, `n_layers`, `conv_channels` or `pooling` is set. Otherwise it is the
+    kernels, and both where many sequences leave the kernels much to explain.
 augment : bool or "auto", default="auto"
     Whether the learnt network trains on sequences that are stretched, shifted and rescaled a
     little. "auto" is False for a regressor, whose target could be a frequency or an amplitude.

@@ -143,7 +143,10 @@ class Fit:
         raw = given.without_weightless()
         targets, raw = head.encode(raw.y), replace(raw, weights=self.task.row_weights(head, raw))
         copies = self.input.survey(raw, targets)
-        units = self.input.units(copies, head, targets) if raw.groups is None else raw.groups
+        if raw.groups is None:
+            units = self.input.units(copies, head, targets)
+        else:
+            units = self.input.validation_groups(raw.groups)
         splits, folds = hold_out(
             cv, given, units, head.strata(targets), self.input.n_members, self.rng
         )

@@ -1,6 +1,7 @@
 """The classifier and the regressor for images."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from sklearn.utils import Tags
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.classifier import Classifier
 from sktorch_tab._estimators.docstrings import SHARED_DOCS, documented
-from sktorch_tab._estimators.input import Input, Job
+from sktorch_tab._estimators.input import Input, Job, Trained
 from sktorch_tab._estimators.parameters import (
     Parameters,
     check_value,
@@ -20,18 +21,22 @@ from sktorch_tab._estimators.parameters import (
 )
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.regressor import Regressor
-from sktorch_tab._heads.head import Head
+from sktorch_tab._heads.head import Head, Outcome
 from sktorch_tab._inputs.copies import find_copies, fingerprints
 from sktorch_tab._inputs.encoder import Encoder
+from sktorch_tab._inputs.image_modes import as_arrays, common_mode, has_pillow_images
 from sktorch_tab._inputs.images import ImageEncoder, had_channels_last, read_images
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._storage.records import public
-from sktorch_tab._training.augmentation import EndUndistorted
+from sktorch_tab._training.augmentation import EndUndistorted, is_clearly_better, may_hide_target
 from sktorch_tab._training.batches import EncodedRows
+from sktorch_tab._training.inference import held_out_outputs
 from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.trainer import Plan
+from sktorch_tab._training.temporary_holdout import TemporaryHoldout, choose_holdout
+from sktorch_tab._training.trainer import Plan, train
+from sktorch_tab._training.user_callbacks import has_scheduler
 from sktorch_tab.nn import ConvNet
 from sktorch_tab.nn._convnet import POOLINGS, n_halvings
 from sktorch_tab.nn._layers import INPUT_LIMIT
@@ -69,8 +74,8 @@ pooling : {"grid", "mean", "max", None}, default="grid"
 augment : bool or "auto", default="auto"
     Whether the first 70% of the epochs turn, zoom, skew and shift each image a little. None is
     mirrored. A regressor learns how that moves its targets, and allows for it. "auto" is True,
-    except for regression on images under 16 pixels a side. Set False where particular pixels
-    decide the target.
+    except for regression on images under 16 pixels a side, or where held-out rows show that a
+    network without it is better, as when particular pixels decide the target.
 image_shape : tuple of int, default=None
     The shape of one image, if `X` is flat rows.
 channels : {"auto", "first", "last"}, default="auto"
@@ -79,8 +84,9 @@ hidden_layer_sizes : tuple of int or "auto", default="auto"
     The dense layers after the pooling. "auto" is none.
 cv : "auto", int, splitter, list of index pairs or None, default="auto"
     Which rows are held out for stopping, calibration and intervals, as its first split says.
-    "auto" is none, or a fifth if `early_stopping` or `scoring` asks for it. After an explicit
-    `cv`, the network is refitted on every row."""
+    "auto" keeps a fifth, and at most 500 images, out of the first 80% of the epochs, or a fifth
+    out of all if `early_stopping` or `scoring` asks for it. After an explicit `cv`, the network
+    is refitted on every row."""
 
 
 class ImageParameters(Parameters):
@@ -139,6 +145,54 @@ class ImageInput(Input):
         n_steps = job.plan.max_epochs * math.ceil(len(job.training) / job.plan.batch_size)
         return job.net(ConvNet, job.arguments | self._gains(n_steps)), None
 
+    def train(self, job: Job, score: Callable[[np.ndarray], float] | None) -> Trained:
+        """Train, and check on held-out rows that augmentation did no harm, if it was a guess."""
+        held = job.held
+        if held is None and is_auto(self.params.cv):
+            held = choose_holdout(job.training, job.head, np.random.default_rng(job.seed))
+        if held is None:
+            return super().train(job, score)
+        trained, module, outcome = self._validated(job, held, score)
+        is_guess = is_auto(self.params.augment) and job.arguments["augment"]
+        # A callback that ended the training wants no second one.
+        was_ended = not job.held and len(trained.net.history) < job.plan.max_epochs
+        device = job.plan.device
+        if (
+            not is_guess
+            or was_ended
+            or not may_hide_target(module, job.head, held, outcome, device)
+        ):
+            return trained
+
+        # Checkpoints and logs must not come from a network that may be thrown away.
+        schedulers = [callback for callback in job.plan.callbacks if has_scheduler([callback])]
+        plain = replace(
+            job,
+            arguments=job.arguments | {"augment": False, "compensate": False},
+            plan=replace(job.plan, observer=None),
+        )
+        trial = replace(plain, plan=replace(plain.plan, callbacks=schedulers))
+        rival, _, rival_outcome = self._validated(trial, held, score)
+        if not is_clearly_better(job.head, rival_outcome, outcome):
+            return trained
+        return self._validated(plain, held, score)[0] if self.params.callbacks else rival
+
+    def _validated(
+        self, job: Job, held: EncodedRows, score: Callable[[np.ndarray], float] | None
+    ) -> tuple[Trained, ConvNet, Outcome]:
+        """Return a trained net, its last module that had not learnt `held`, and how that fares."""
+        if job.held:
+            trained = super().train(job, score)
+            module = trained.net.module_
+            return trained, module, _outcome(module, held, job.plan.device)
+        net, _ = self.build(job)
+        holdout = TemporaryHoldout(job.training, held, job.head, job.plan, job.seed)
+        plan = replace(job.plan, callbacks=[holdout, *job.plan.callbacks])
+        best_epoch, _ = train(net, plan, holdout.training, None)
+        module = (holdout.snapshot or net).module_
+        outcome = _outcome(module, held, plan.device)
+        return Trained(net, job.plan, best_epoch, outcome), module, outcome
+
     def _gains(self, n_steps: int) -> dict[str, float]:
         """They change only how fast each weight is learnt, so they are the default optimizer's."""
         params = self.params
@@ -174,6 +228,10 @@ class ImageInput(Input):
         }
 
 
+def _outcome(module: ConvNet, held: EncodedRows, device: str) -> Outcome:
+    return Outcome(held_out_outputs(module, held, device), held.y, held.evidence)
+
+
 class ImageEstimator(ImageParameters, NeuralEstimator):
     """Images in."""
 
@@ -181,7 +239,13 @@ class ImageEstimator(ImageParameters, NeuralEstimator):
         return ImageInput(self)
 
     def _read(self, X: Any, *, reset: bool) -> np.ndarray:
-        images = read_images(X, self.image_shape, self.channels)
+        channels = self.channels
+        if has_pillow_images(X):
+            if reset:
+                self.image_mode_ = common_mode(X)
+            X = as_arrays(X, getattr(self, "image_mode_", None), getattr(self, "n_features_in_", 0))
+            channels = "last"
+        images = read_images(X, self.image_shape, channels)
         if reset:
             self.n_features_in_ = images[0].size
         return images
@@ -199,10 +263,7 @@ class ImageClassifier(ImageEstimator, Classifier):
 
     `X` has shape (samples, height, width), with or without an axis of channels after the
     samples or at the end, or is flat rows with `image_shape`. Pixels are uint8 or floats, on
-    the same scale in `fit` and afterwards.
-
-    Probabilities are calibrated on held-out rows, and by default there are none: set `cv` or
-    `early_stopping=True`, or pass `X_val` to `fit`.
+    the same scale in `fit` and afterwards. A list of Pillow's images may have any modes.
 
     Parameters
     ----------
@@ -215,6 +276,8 @@ class ImageClassifier(ImageEstimator, Classifier):
     <attributes>
     n_features_in_ : int
         The number of values in an image.
+    image_mode_ : str
+        The mode to which Pillow's images are converted, if `fit` was given such.
 
     Examples
     --------
@@ -233,10 +296,8 @@ class ImageRegressor(ImageEstimator, Regressor):
 
     `X` has shape (samples, height, width), with or without an axis of channels after the
     samples or at the end, or is flat rows with `image_shape`. Pixels are uint8 or floats, on
-    the same scale in `fit` and afterwards. `y` may be on any scale.
-
-    `predict_interval` needs held-out rows, and by default there are none: set `cv` or
-    `early_stopping=True`, or pass `X_val` to `fit`.
+    the same scale in `fit` and afterwards. A list of Pillow's images may have any modes.
+    `y` may be on any scale.
 
     Parameters
     ----------
@@ -249,13 +310,15 @@ class ImageRegressor(ImageEstimator, Regressor):
     <attributes>
     n_features_in_ : int
         The number of values in an image.
+    image_mode_ : str
+        The mode to which Pillow's images are converted, if `fit` was given such.
 
     Examples
     --------
     >>> from sklearn.datasets import load_digits
     >>> X = load_digits().images
     >>> ink = X.sum(axis=(1, 2))
-    >>> model = ImageRegressor(cv=5, max_epochs=8, random_state=0)
+    >>> model = ImageRegressor(max_epochs=8, random_state=0)
     >>> model.fit(X[:500], ink[:500]).score(X[500:], ink[500:]) > 0.8
     True
     >>> model.predict_interval(X[500:503], coverage=0.9).shape

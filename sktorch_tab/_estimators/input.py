@@ -82,6 +82,10 @@ class Input(ABC):
         """Return a number for each row, which those share that are held out together."""
         return copies
 
+    def validation_groups(self, groups: np.ndarray) -> np.ndarray:
+        """Return which rows are held out together where the user has passed `groups`."""
+        return groups
+
     @abstractmethod
     def learn(
         self, rows: RawRows, supervision: Supervision | None, forecasts: bool

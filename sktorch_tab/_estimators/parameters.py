@@ -82,6 +82,7 @@ COLUMNS = Rule(
 )
 ALLOWED: dict[str, list[Any]] = {
     "activation": [*ACTIVATIONS],
+    "architecture": ["auto", "kernels", "network", "both"],
     "augment": ["auto", FLAG],
     "average_weights": [FLAG],
     "batch_norm": [FLAG],

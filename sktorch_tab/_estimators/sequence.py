@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
@@ -10,7 +11,7 @@ from sktorch_tab._estimators.docstrings import documented
 from sktorch_tab._estimators.regressor import Regressor
 from sktorch_tab._estimators.sequence_input import SequenceInput, SequenceParameters
 from sktorch_tab._inputs.rows import Ragged
-from sktorch_tab._inputs.sequences import read_sequences
+from sktorch_tab._inputs.sequences import channel_names, read_sequences
 from sktorch_tab._storage.records import public
 
 
@@ -21,7 +22,10 @@ class SequenceEstimator(SequenceParameters, NeuralEstimator):
         return SequenceInput(self)
 
     def _read(self, X: Any, *, reset: bool) -> Ragged:
-        sequences = read_sequences(X, self.channels)
+        if reset and (found := channel_names(X, self.channels)):
+            self.feature_names_in_ = np.array(found, object)
+        names = list(getattr(self, "feature_names_in_", ()))
+        sequences = read_sequences(X, self.channels, names)
         n_features = sequences.shape[2]
         if reset:
             self.n_features_in_ = n_features
@@ -46,13 +50,12 @@ class SequenceClassifier(SequenceEstimator, Classifier):
 
     `X` has shape (samples, steps, features), or (samples, steps) for one feature, with short
     sequences padded at the end with NaN. It may also be a list of arrays of unequal length. NaN
-    inside a sequence is filled in. Features are scaled from the training data.
+    inside a sequence is filled in. Features are scaled from the training data. In a list of
+    frames, they are matched by name.
 
     The kernels are random filters, on whose outputs a ridge regression is solved directly. If that
     is all, `history_` has one row. The learnt network is convolutions and a bidirectional LSTM.
-    Setting `hidden_size`, `n_layers`, `conv_channels`, `pooling`, `hidden_layer_sizes` or
-    `activation` gives that network alone. Setting a parameter of its training, such as
-    `max_epochs`, `cv` or `callbacks`, puts it beside the kernels.
+    `architecture` chooses between them, and `resolved_params_` reports the choice.
 
     Parameters
     ----------
@@ -65,6 +68,8 @@ class SequenceClassifier(SequenceEstimator, Classifier):
     <attributes>
     n_features_in_ : int
         The number of features at each step.
+    feature_names_in_ : ndarray of str
+        Their names, if the sequences were frames.
 
     Examples
     --------
@@ -95,6 +100,8 @@ class SequenceRegressor(SequenceEstimator, Regressor):
     <attributes>
     n_features_in_ : int
         The number of features at each step.
+    feature_names_in_ : ndarray of str
+        Their names, if the sequences were frames.
 
     Examples
     --------

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._estimators.sequence_kernels import kernel_arguments
 from sktorch_tab._heads.head import Head, Outcome
 from sktorch_tab._inputs.copies import find_copies, fingerprints
-from sktorch_tab._inputs.overlaps import overlapping_blocks
+from sktorch_tab._inputs.overlaps import joined_by_duplicates, overlapping_blocks
 from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.sequences import SequenceEncoder, change_gains, warn_if_transposed
 from sktorch_tab._inputs.tables.target_means import Supervision
@@ -57,20 +58,15 @@ WORTH_LEARNING = {300: 0.5, 1000: 0.02}
 # The learnt path's weight where no held-out rows can set it.
 USUAL_SHARE = 0.25
 KERNELS, LEARNT = 0, 1
-# Any of these asks for the learnt network alone, and any of the next for it beside the kernels.
-NETWORK = {
-    "activation",
-    "conv_channels",
-    "hidden_layer_sizes",
-    "hidden_size",
-    "n_layers",
-    "pooling",
-}
-TRAINING = {
+# Under architecture="auto", any of these asks for the network alone.
+NETWORK_DESIGN = {"conv_channels", "hidden_size", "n_layers", "pooling"}
+# The kernels have no use for these.
+NETWORK_ONLY = NETWORK_DESIGN | {"activation", "augment", "hidden_layer_sizes"}
+# These reach the kernels only in `partial_fit`, since `fit` solves for them in closed form.
+GRADIENT_DESCENT = {
     "average_weights",
     "batch_size",
     "callbacks",
-    "cv",
     "dropout",
     "early_stopping",
     "learning_rate",
@@ -87,6 +83,7 @@ TRAINING = {
 class SequenceParameters(Parameters):
     """What an estimator of sequences can be told besides."""
 
+    architecture: str = "auto"
     hidden_size: int | str = "auto"
     n_layers: int | str = "auto"
     conv_channels: Any = "auto"
@@ -102,22 +99,30 @@ class SequenceInput(Input):
 
     def __init__(self, params: SequenceParameters) -> None:
         super().__init__(params)
-        chosen = explicit(params)
-        self.module = BiLSTM if chosen & NETWORK else SequenceMixture
-        self.must_learn = bool(chosen & TRAINING or decided(params.augment, False))
+        self.architecture = params.architecture
+        if is_auto(self.architecture) and explicit(params) & NETWORK_DESIGN:
+            self.architecture = "network"
+        self.module = BiLSTM if self.architecture == "network" else SequenceMixture
 
     def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
         check_value("pooling", self.params.pooling, ["auto", *POOLINGS])
+        if self.architecture == "kernels" and (unused := self._given(NETWORK_ONLY)):
+            raise ValueError(
+                f"architecture='kernels' has no network for {unused} to act on. Leave that at "
+                "its default, or set architecture to 'network' or 'both'."
+            )
         if is_auto(self.params.channels):
             warn_if_transposed(rows.X)
         copies = find_copies([fingerprints(rows.X.each())], targets)
-        # Copies count last: a flat sequence that every group has would make one unit of all.
-        found = overlapping_blocks(rows.X) if rows.groups is None else rows.groups
-        found = copies if found is None else found
+        groups = overlapping_blocks(rows.X) if rows.groups is None else rows.groups
+        found = copies if groups is None else joined_by_duplicates(groups, copies, rows.X)
         self.together = np.arange(len(targets)) if found is None else found
         return copies
 
     def units(self, copies: np.ndarray | None, head: Head, targets: np.ndarray) -> np.ndarray:
+        return self.together
+
+    def validation_groups(self, groups: np.ndarray) -> np.ndarray:
         return self.together
 
     def learn(
@@ -150,8 +155,10 @@ class SequenceInput(Input):
         if self.module is BiLSTM:
             return super().build(job)
         net, _ = self._solved(job)
-        if self.must_learn:
+        if self.architecture == "both":
             _add_learnt(net, job.arguments)
+        else:
+            self._warn_of_unused(NETWORK_ONLY)
         return net, None
 
     def train(self, job: Job, score: Callable[[np.ndarray], float] | None) -> Trained:
@@ -161,7 +168,11 @@ class SequenceInput(Input):
         plan, training, held, start = job.plan, job.training, job.held, time.perf_counter()
         net, solution = self._solved(job)
         known = _outcome(net, held, plan) if held else solution.left_out
-        if not (self.must_learn or _is_worth_learning(job.head, known, training)):
+        has_network = self.architecture == "both"
+        if is_auto(self.architecture):
+            has_network = _is_worth_learning(job.head, solution.left_out, training)
+        if not has_network:
+            self._warn_of_unused(NETWORK_ONLY | GRADIENT_DESCENT)
             record_solution(net, time.perf_counter() - start, train=solution.in_sample, valid=known)
             if plan.observer:
                 plan.observer.solved(net)
@@ -181,6 +192,8 @@ class SequenceInput(Input):
             return super().train_again(job, known)
         net = job.net(SequenceMixture, job.arguments)
         solution = self._solve(net, job)
+        if not job.arguments["learnt"]:
+            return net
         _set_share(net, float(known.module_.shares[LEARNT]))
         net.module_.active = [LEARNT]
         return self._weighed_on_all(net, job.plan, job.training, solution).net
@@ -203,11 +216,32 @@ class SequenceInput(Input):
     def resolved(self, encoder: SequenceEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
         learnt = arguments.get("learnt", arguments) or {}
         sizes = {n: tuple(learnt[n]) for n in ("conv_channels", "hidden_layer_sizes") if learnt}
+        with_kernels = "both" if learnt else "kernels"
         return {
-            **{name: learnt.get(name) for name in NETWORK - {"activation"} | {"augment"}},
+            "architecture": with_kernels if "kernels" in arguments else "network",
+            **{name: learnt.get(name) for name in NETWORK_ONLY - {"activation"}},
             **sizes,
             "channels": "first" if encoder.channels_first else "last",
         }
+
+    def _given(self, names: set[str]) -> str:
+        """Return in words those of these parameters that ask for more than the kernels do."""
+        params = self.params
+        is_met = {
+            "augment": not params.augment,
+            "early_stopping": not params.early_stopping,
+            "precision": params.precision != "bfloat16",
+        }
+        return ", ".join(sorted(name for name in names & explicit(params) if not is_met.get(name)))
+
+    def _warn_of_unused(self, names: set[str]) -> None:
+        if unused := self._given(names):
+            warnings.warn(
+                f"The model is the fixed kernels alone, so there is no network for {unused} to "
+                "act on. To train one, set architecture to 'both' or 'network'.",
+                UserWarning,
+                stacklevel=2,
+            )
 
     def _solved(self, job: Job) -> tuple[MemberNet, Solution]:
         """Return a net of the kernels alone."""
@@ -283,4 +317,6 @@ def _is_worth_learning(head: Head, known: Outcome | None, rows: EncodedRows) -> 
         return False
     constant = np.broadcast_to(head.baseline(*rows.in_use()), known.outputs.shape)
     left, whole = (head.mean_loss(replace(known, outputs=o)) for o in (known.outputs, constant))
-    return any(len(rows) >= n and left > share * whole for n, share in WORTH_LEARNING.items())
+    # Held-out rows count too, so that `cv` has no say in the architecture.
+    n_rows = len(rows.targets)
+    return any(n_rows >= n and left > share * whole for n, share in WORTH_LEARNING.items())

@@ -31,6 +31,7 @@ VERSION_KEY, TREE_KEY = "sktorch_tab_format", "sktorch_tab"
 FITTED: dict[str, Any] = {
     "n_features_in_": int,
     "feature_names_in_": np.ndarray,
+    "image_mode_": str,
     "synonyms_": dict[str, str],
     "exact_levels_": list[list[str]],
     "floor_": np.ndarray,

@@ -226,9 +226,8 @@ class Numbers(Head):
     def _error_models(self) -> Iterable[tuple[int, ErrorModel]]:
         if self.errors is None:
             raise ValueError(
-                "Intervals need held-out rows, and there were none, as with cv=None, after "
-                "partial_fit, or by default for images. Set cv, such as cv=5, and call fit, or "
-                "pass X_val and y_val to fit."
+                "Intervals need held-out rows, and there were none, as with cv=None or after "
+                "partial_fit. Set cv, such as cv=5, and call fit, or pass X_val and y_val to fit."
             )
         return zip(self.anchors, self.errors, strict=True)
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array
 
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.encoder import Encoder
-from sktorch_tab._inputs.rows import Inputs
+from sktorch_tab._inputs.rows import Inputs, is_list
 from sktorch_tab._inputs.winsorizing import winsorized
 from sktorch_tab._storage.records import stored
 
@@ -30,7 +30,7 @@ _MIN_PIXELS_FOR_HOT = 9
 
 def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.ndarray:
     """Return images of shape (samples, channels, height, width). Contiguous uint8 is not copied."""
-    if isinstance(X, list | tuple):
+    if is_list(X):
         X = [np.asarray(image) for image in X]
         if len(shapes := sorted({image.shape for image in X})) > 1:
             raise ValueError(f"The images in X differ in shape: {shapes[:3]}. Resize them to one.")

@@ -1,9 +1,11 @@
-"""Windows that slide along one recording, and so are near copies of their neighbours."""
+"""Sequences that are held out together: overlapping windows, and groups that share duplicates."""
 
 import math
 from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from sktorch_tab._inputs.rows import Ragged
 
@@ -25,6 +27,30 @@ def overlapping_blocks(sequences: Ragged) -> np.ndarray | None:
         return None
     is_cut = np.arange(len(rows)) % math.ceil(BLOCK_SHARE * len(rows)) == 0
     return np.cumsum(~follows | is_cut)
+
+
+def joined_by_duplicates(
+    groups: np.ndarray, duplicates: np.ndarray | None, sequences: Ragged
+) -> np.ndarray:
+    """Return validation groups in which all duplicates of a sequence lie together.
+
+    Groups that share a sequence become one. A flat sequence, such as that of an idle sensor, joins
+    nothing, since every group may have it. If joining would put most rows into one group, too
+    little would be left to validate on. Then each duplicate moves to the group of its first row.
+    """
+    if duplicates is None:
+        return groups
+    _, first_rows, numbers = np.unique(duplicates, return_index=True, return_inverse=True)
+    is_flat = np.array([_is_flat(steps) for steps in sequences.each()])
+    moved = np.where(is_flat, groups, groups[first_rows[numbers]])
+    n_groups = groups.max() + 1
+    links = coo_array((np.ones(len(groups)), (groups, moved)), shape=(n_groups, n_groups))
+    joined = connected_components(links, directed=False)[1][groups]
+    return joined if np.bincount(joined).max() <= len(groups) / 2 else moved
+
+
+def _is_flat(steps: np.ndarray) -> bool:
+    return not (np.fmax.reduce(steps) > np.fmin.reduce(steps)).any()
 
 
 def _shift(first: np.ndarray, second: np.ndarray) -> int:

@@ -98,6 +98,13 @@ def values_per_row(inputs: Inputs) -> int:
     return max(1, n_values)
 
 
+def is_list(X: Any) -> bool:
+    """Return whether `X` holds one object for each row, such as a sequence or an image."""
+    return isinstance(X, list | tuple | pd.Series) or (
+        isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+    )
+
+
 def take(data: Any, rows: Any) -> Any:
     """Return the rows at these positions, or None for None."""
     if data is None:

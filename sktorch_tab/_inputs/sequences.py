@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_array
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.own_scales import OwnScale, expanded, find_own_scales, onnx_expanded
-from sktorch_tab._inputs.rows import Inputs, Ragged
+from sktorch_tab._inputs.rows import Inputs, Ragged, is_list
 from sktorch_tab._inputs.scales import MAX_SCALED, Scale, scale_in_onnx, stacked
 from sktorch_tab._inputs.winsorizing import winsorized
 from sktorch_tab._storage.records import stored
@@ -27,14 +28,16 @@ _SAMPLE_STEPS, _MIN_SAMPLE = 2**18, 32
 _MANY_FEATURES, _FEATURES_PER_STEP = 8, 2
 
 
-def read_sequences(X: Any, channels: str = "auto") -> Ragged:
-    """Return the steps of each sequence, of shape (steps, features), without their padding."""
+def read_sequences(X: Any, channels: str = "auto", names: Sequence[str] = ()) -> Ragged:
+    """Return the steps of each sequence, of shape (steps, features), without their padding.
+
+    Of a frame with named channels, those in `names` are taken, in that order.
+    """
     if isinstance(X, Ragged):
         return X
-    if isinstance(X, list | tuple | pd.Series) or (
-        isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
-    ):
-        sequences = _from_list(list(X), channels)
+    if is_list(X):
+        items = [_by_name(item, row, names, channels) for row, item in enumerate(X)]
+        sequences = _from_list(items, channels)
     else:
         array = _numbers(X, ensure_2d=True)
         if array.ndim > 3:
@@ -51,6 +54,14 @@ def read_sequences(X: Any, channels: str = "auto") -> Ragged:
             f"{MAX_STEPS:,}. Cut it into windows, or resample it."
         )
     return Ragged(sequences.values, sequences.starts, lengths, np.nan)
+
+
+def channel_names(X: Any, channels: str) -> list[str]:
+    """Return all names that the frames in `X` give their channels, in order of appearance."""
+    each = [_names(item, channels) for item in X] if is_list(X) else []
+    if any(len(set(names)) < len(names) for names in each):
+        return []  # A name that repeats identifies no channel.
+    return list(dict.fromkeys(name for names in each for name in names))
 
 
 def warn_if_transposed(sequences: Ragged) -> None:
@@ -164,6 +175,34 @@ def _lengths(sequences: Ragged) -> np.ndarray:
     """Return the number of steps in each sequence, up to the last that is not all NaN."""
     presents = (~np.isnan(chunk.padded()).all(2) for chunk in sequences.chunks())
     return np.concatenate([(p * np.arange(1, p.shape[1] + 1)).max(1) for p in presents])
+
+
+def _names(item: Any, channels: str) -> list[str]:
+    """Return the names of a frame's channels. As in scikit-learn, only strings are names."""
+    labels: list[Any] = []
+    if isinstance(item, pd.DataFrame):
+        labels = list(item.index if channels == "first" else item.columns)
+    elif channels != "first" and nw.dependencies.is_into_dataframe(item):
+        labels = nw.from_native(item, eager_only=True).columns
+    return labels if all(isinstance(label, str) for label in labels) else []
+
+
+def _by_name(item: Any, row: int, names: Sequence[str], channels: str) -> Any:
+    """Return the channels `names` of a sequence, or all of it if either side has no names."""
+    own = _names(item, channels) if names else []
+    if not own or own == list(names):
+        return item
+    if missing := [name for name in names if name not in own]:
+        raise ValueError(
+            f"Sequence {row} of X lacks the channels {missing[:10]}. It has {own[:10]}. Channels "
+            "are matched by name, so rename them, or add those that were not recorded as NaN."
+        )
+    if repeated := [name for name in names if own.count(name) > 1]:
+        raise ValueError(f"Sequence {row} of X has several channels named {repeated[0]!r}.")
+    places = [own.index(name) for name in names]
+    if isinstance(item, pd.DataFrame):
+        return item.take(places, axis=0 if channels == "first" else 1)
+    return nw.from_native(item, eager_only=True)[:, places].to_numpy()
 
 
 def _from_list(items: list[Any], channels: str) -> Ragged:

@@ -149,14 +149,19 @@ class ConvNet(MemberModule):
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return logits of shape (1, n_outputs, rows)."""
-        x, changes = self._scaled(X), None
         if self.training and self.augment:
-            x, changes = distorted(x, self._rng)
+            return self.distorted_outputs(X, self._rng)
+        return self._outputs(self._scaled(X))
+
+    def distorted_outputs(self, X: Tensor, rng: np.random.Generator) -> Tensor:
+        """Return the logits that augmentation trains on, of shape (1, n_outputs, rows)."""
+        x, changes = distorted(self._scaled(X), rng)
+        outputs = self._outputs(x)
+        return outputs if self.compensation is None else self.compensation(outputs, changes)
+
+    def _outputs(self, x: Tensor) -> Tensor:
         x = self._pooled(self._convolved(x)).flatten(1).T[None]
-        outputs = self.dense(x if self.dense.hidden else self.dense.dropout(x))
-        if self.compensation is None or changes is None:
-            return outputs
-        return self.compensation(outputs, changes)
+        return self.dense(x if self.dense.hidden else self.dense.dropout(x))
 
     def _scaled(self, X: Tensor) -> Tensor:
         if X.dtype != torch.uint8:

@@ -7,8 +7,10 @@ import pytest
 import torch
 from helpers import Spy, image_classifier
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss
 from skorch.callbacks import Callback
 
 from sktorch_tab import ImageClassifier, ImageRegressor, load, save, to_onnx
@@ -259,6 +261,7 @@ def test_several_quantiles():
 @pytest.mark.parametrize(
     ("parameters", "keywords"),
     [
+        ({}, {}),
         ({"cv": 3}, {}),
         ({"early_stopping": True}, {}),
         ({}, dict(zip(["X_val", "y_val"], discs(100, 2), strict=True))),
@@ -270,9 +273,9 @@ def test_intervals_from_held_out_rows(parameters, keywords):
     assert 0.7 < np.mean((low <= NEW_GEOMETRY) & (high >= NEW_GEOMETRY)) < 0.95
 
 
-def test_no_intervals_by_default():
-    with pytest.raises(ValueError, match=r"by default for images. Set cv"):
-        image_regressor(max_epochs=1).fit(DISCS, RADII).predict_interval(DISCS)
+def test_no_intervals_with_nothing_held_out():
+    with pytest.raises(ValueError, match="as with cv=None"):
+        image_regressor(max_epochs=1, cv=None).fit(DISCS, RADII).predict_interval(DISCS)
 
 
 def test_a_stream_of_numbers():
@@ -340,3 +343,76 @@ def test_tiny_images_are_not_distorted_for_regression(side, augments):
     X = np.random.default_rng(0).normal(size=(20, side, side))
     model = image_regressor(max_epochs=1).fit(X, X.mean((1, 2)))
     assert model.resolved_params_["augment"] is model.net_.module_.augment is augments
+
+
+class RowsOfEachEpoch(Callback):
+    """Writes into the history how many different rows each epoch trained on."""
+
+    def on_epoch_end(self, net, dataset_train=None, **kwargs):
+        net.history.record("n_rows", len(set(dataset_train.positions)))
+
+
+@pytest.mark.parametrize(("cv", "n_first"), [("auto", 32), (None, 40)])
+def test_held_out_images_are_trained_on_in_the_end(cv, n_first):
+    model = image_classifier(cv=cv, max_epochs=10, callbacks=[RowsOfEachEpoch()]).fit(X, y)
+    assert model.history_["n_rows"].tolist() == [n_first] * 8 + [40] * 2
+
+
+@pytest.mark.quality
+def test_probabilities_on_a_hard_task_are_calibrated():
+    images = np.random.default_rng(0).normal(size=(1200, 8, 8))
+    labels = np.arange(1200) % 2
+    images[labels == 1] += 0.15
+    model = image_classifier(conv_channels=(16, 16), max_epochs=60, augment=False)
+    model.fit(images[:200], labels[:200])
+    assert log_loss(labels[200:], model.predict_proba(images[200:])) < np.log(2)
+
+
+@pytest.mark.quality
+def test_augmentation_is_dropped_where_particular_pixels_decide():
+    images = np.random.default_rng(0).normal(size=(1000, 16, 16))
+    target = images[:, 5, 7] - images[:, 11, 2]
+    guessed, forced = (
+        image_regressor(augment=augment, conv_channels=(8, 8), max_epochs=20).fit(
+            images[:700], target[:700]
+        )
+        for augment in ("auto", True)
+    )
+    assert not guessed.resolved_params_["augment"]
+    assert forced.resolved_params_["augment"]
+    new = images[700:], target[700:]
+    assert guessed.score(*new) > forced.score(*new) + 0.1
+
+
+GREY = X[..., 0]
+
+
+def in_mode(pixels, mode):
+    if mode == "I;16":
+        return Image.fromarray(pixels.astype(np.uint16) * 257)
+    if mode == "P":
+        image = Image.fromarray(255 - pixels)
+        image.putpalette(np.arange(255, -1, -1).repeat(3).tolist())
+        return image
+    return Image.fromarray(pixels).convert(mode)
+
+
+@pytest.mark.parametrize("fit_mode", ["L", "LA", "P", "RGBA", "CMYK", "I;16", "F"])
+def test_the_mode_of_an_image_changes_nothing(fit_mode, tmp_path):
+    images = [in_mode(pixels, fit_mode) for pixels in GREY]
+    model = image_classifier().fit(images, y, X_val=[in_mode(x, "RGB") for x in GREY], y_val=y)
+    assert model.image_mode_ == {"P": "RGB", "CMYK": "RGB"}.get(fit_mode, fit_mode)
+    save(model, tmp_path / "model")
+    model = load(tmp_path / "model")
+    modes = ["L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr", "HSV"]
+    modes += [] if fit_mode == "F" else ["I;16"]
+    mixed = [in_mode(pixels, modes[row % len(modes)]) for row, pixels in enumerate(GREY)]
+    assert_allclose(model.predict_proba(mixed), model.predict_proba(images), atol=1e-5)
+
+
+def test_images_with_a_mode_for_a_model_of_arrays(model):
+    images = [Image.fromarray(pixels).quantize(256) for pixels in X]
+    colours = np.array([image.convert("RGB") for image in images])
+    assert_allclose(model.predict_proba(images), model.predict_proba(colours))
+    bits = [Image.fromarray(pixels > 125) for pixels in GREY]
+    assert_array_equal(model.predict(pd.Series(bits)), y)

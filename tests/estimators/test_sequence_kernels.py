@@ -96,7 +96,7 @@ def test_copies_and_groups_are_left_out_together(by_groups):
 
 
 @pytest.mark.quality
-@pytest.mark.parametrize("parameters", [{}, {"cv": TimeSeriesSplit(), "max_epochs": 1}])
+@pytest.mark.parametrize("parameters", [{}, {"cv": TimeSeriesSplit()}])
 def test_sliding_windows_forecast_beyond_their_range(parameters):
     rng, steps = np.random.default_rng(0), np.arange(360)
     series = 0.3 * rng.normal(size=360).cumsum() + 0.05 * steps + 2 * np.sin(steps / 2)
@@ -113,10 +113,32 @@ def test_a_flat_sequence_in_every_group_does_not_join_them():
     assert covered(model, X[NEW], RATE[NEW]) > 0.8
 
 
+@pytest.mark.parametrize("n_shared", [1, 9])
+def test_duplicates_in_different_groups_are_held_out_together(n_shared):
+    groups = np.arange(60) // 6
+    originals = np.arange(60)
+    originals[6 : 6 + 6 * n_shared : 6] = 1 + 6 * np.arange(n_shared)  # From the group before.
+    for seed in range(4):
+        model = SequenceRegressor(hidden_size=2, max_epochs=1, cv=3, random_state=seed)
+        training, held = watched(model, X[originals, :8], RATE[originals], groups=groups)[0]
+        assert 6 <= len(held) <= 30
+        assert not np.isin(originals[held.positions], originals[training.positions]).any()
+        if n_shared == 1:
+            assert not np.isin(groups[held.positions], groups[training.positions]).any()
+
+
+def test_duplicates_in_different_groups_do_not_narrow_the_intervals():
+    rng = np.random.default_rng(0)
+    originals = np.tile(np.arange(100), 2)
+    rows = rng.normal(size=(100, 20))[originals]
+    model = regressor().fit(rows, rng.normal(size=100)[originals], groups=np.arange(200) // 4)
+    assert covered(model, rng.normal(size=(200, 20)), rng.normal(size=200)) > 0.75
+
+
 def test_an_integer_cv_holds_overlapping_windows_out_in_blocks():
     series = np.random.default_rng(0).normal(size=120)
     windows = np.lib.stride_tricks.sliding_window_view(series[:-1], 20)
-    _, held = watched(regressor(cv=5, max_epochs=1), windows, series[20:])[0]
+    _, held = watched(regressor(architecture="both", cv=5, max_epochs=1), windows, series[20:])[0]
     assert_array_equal(np.unique(held.positions // 10, return_counts=True)[1], [10, 10])
 
 
@@ -154,10 +176,43 @@ def test_a_network_parameter_gives_the_learnt_network_alone():
 
 
 @pytest.mark.quality
+@pytest.mark.parametrize(
+    ("parameters", "architecture"),
+    [
+        ({}, "kernels"),
+        ({"cv": 3}, "kernels"),
+        ({"architecture": "kernels"}, "kernels"),
+        ({"pooling": "last", "max_epochs": 1}, "network"),
+        ({"architecture": "network", "max_epochs": 1}, "network"),
+        ({"architecture": "both", "hidden_size": 4, "max_epochs": 1}, "both"),
+    ],
+)
+def test_the_architecture_is_reported(parameters, architecture):
+    model = classifier(**parameters).fit(X[:20], FAST[:20])
+    assert model.resolved_params_["architecture"] == architecture
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [{"learning_rate": 0.005}, {"dropout": 0.5}, {"patience": 2}, {"activation": "relu"}],
+)
+def test_a_parameter_of_training_leaves_the_kernels_and_says_so(parameters):
+    with pytest.warns(UserWarning, match=f"no network for {next(iter(parameters))} to act on"):
+        model = regressor(**parameters).fit(X[:20], RATE[:20])
+    assert_array_equal(model.predict(X[:30]), regressor().fit(X[:20], RATE[:20]).predict(X[:30]))
+
+
+def test_kernels_refuse_the_design_of_a_network():
+    with pytest.raises(ValueError, match="no network for hidden_size"):
+        classifier(architecture="kernels", hidden_size=8).fit(X[:20], FAST[:20])
+
+
 @pytest.mark.parametrize("parameters", [{}, {"cv": 4}, {"cv": TimeSeriesSplit(2)}])
 def test_an_untrained_learnt_path_does_little_harm(parameters):
     spy = Spy()
-    model = regressor(max_epochs=2, callbacks=[spy], **parameters).fit(X[OLD], RATE[OLD])
+    model = regressor(architecture="both", max_epochs=2, callbacks=[spy], **parameters).fit(
+        X[OLD], RATE[OLD]
+    )
     assert spy.runs
     assert model.n_iter_ == 2
     assert 0 < shares(model)[1] < 0.1
@@ -233,7 +288,9 @@ def test_saving_and_onnx_at_any_length(tmp_path):
         both[::2, :, n_steps // 2 + 1 :] = both[1, 0, 2] = np.nan
         return both
 
-    model = regressor(channels="first", max_epochs=2).fit(rows(40), waves(30)[1])
+    model = regressor(architecture="both", channels="first", max_epochs=2).fit(
+        rows(40), waves(30)[1]
+    )
     save(model, tmp_path / "model.skops")
     assert_array_equal(load(tmp_path / "model.skops").predict(rows(40)), model.predict(rows(40)))
     to_onnx(model, tmp_path / "model.onnx", coverage=0.9)

@@ -1,11 +1,12 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import sequence_classifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, cross_val_score
 
-from sktorch_tab import SequenceClassifier
+from sktorch_tab import SequenceClassifier, load, save
 from sktorch_tab._inputs.sequences import read_sequences
 
 
@@ -89,7 +90,9 @@ def spoilt(sequences, share, sentinel):
 @pytest.mark.quality
 @pytest.mark.parametrize(("share", "sentinel"), [(0.001, 9999), (0.001, 1e36), (0.03, -999)])
 def test_sentinels_in_fit_and_afterwards(share, sentinel):
-    model = SequenceClassifier(max_epochs=25, random_state=0).fit(spoilt(X, share, sentinel), y)
+    model = SequenceClassifier(architecture="both", max_epochs=25, random_state=0).fit(
+        spoilt(X, share, sentinel), y
+    )
     new, labels = waves(seed=1)
     assert model.score(new, labels) > 0.95
     assert model.score(spoilt(new, share, sentinel), labels) > 0.95
@@ -102,7 +105,9 @@ def test_the_height_of_rare_spikes_is_signal(noise):
     spikes = noise * rng.normal(size=(160, 60))
     spikes[np.arange(160), rng.integers(5, 55, 160)] = np.where(labels, 3, 1)
     spikes[0, 0] = -9999
-    model = SequenceClassifier(max_epochs=25, random_state=0).fit(spikes[:100], labels[:100])
+    model = SequenceClassifier(architecture="both", max_epochs=25, random_state=0).fit(
+        spikes[:100], labels[:100]
+    )
     assert model.score(spikes[100:], labels[100:]) > 0.95
 
 
@@ -153,3 +158,34 @@ def test_defaults_on_real_vowels(data_folder):
     data = np.load(data_folder / "sequences/JapaneseVowels.npz")
     model = SequenceClassifier(random_state=0).fit(data["X_train"], data["y_train"])
     assert model.score(data["X_test"], data["y_test"]) >= 0.94
+
+
+def frames(names, make=pd.DataFrame):
+    columns = [{"wave": x[:, 0], "still": x[:, 1], "note": ["text"] * len(x)} for x in X]
+    return [make({name: own[name] for name in names}) for own in columns]
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_channels_are_matched_by_name(make, tmp_path):
+    def fitted(rows, validation):
+        model = sequence_classifier(max_epochs=2).fit(rows, y, X_val=validation, y_val=y)
+        return model.partial_fit(validation, y)
+
+    usual = frames(["wave", "still"], make)
+    other = frames(["still", "note", "wave"], make)
+    model = fitted(usual[:30] + frames(["still", "wave"], make)[30:], other)
+    assert model.feature_names_in_.tolist() == ["wave", "still"]
+    save(model, tmp_path / "model")
+    model = load(tmp_path / "model")
+    wanted = fitted(X, X).predict_proba(X)
+    for rows in (usual, other, X):
+        assert_allclose(model.predict_proba(rows), wanted, atol=1e-6)
+    with pytest.raises(ValueError, match=r"Sequence 1 of X lacks the channels \['still'\]"):
+        model.predict([usual[0], frames(["wave", "note"], make)[1]])
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+def test_channels_first_are_named_by_the_index():
+    rows = [frame.T for frame in frames(["wave", "still"])]
+    model = sequence_classifier(channels="first", max_epochs=1).fit(rows, y)
+    assert_array_equal(model.predict_proba([x[::-1] for x in rows]), model.predict_proba(rows))

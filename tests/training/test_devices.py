@@ -148,7 +148,10 @@ TRAININGS = {
     "L-BFGS": (regressor(optimizer=torch.optim.LBFGS, learning_rate=0.01, max_epochs=1), table),
     "embedder": (TabularEmbedder(n_members=2, max_epochs=2), table),
     "kernels": (SequenceClassifier(channels="last"), sequences),
-    "both paths": (SequenceRegressor(channels="last", max_epochs=2, cv=3), sequences),
+    "both paths": (
+        SequenceRegressor(architecture="both", channels="last", max_epochs=2, cv=3),
+        sequences,
+    ),
     "LSTM": (sequence_classifier(max_epochs=2), sequences),
     "images": (image_classifier(max_epochs=2), lambda: two_classes(image_classifier)),
     "image numbers": (ImageRegressor(max_epochs=2, cv=3), lambda: two_classes(image_classifier)),
