@@ -33,6 +33,7 @@ def test_page(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in sktorch_tab.__all__ if name[0].isupper()])
 def test_docstring(name):
     """pytest looks for examples by file, and these classes carry their public module's name."""

@@ -131,6 +131,7 @@ OWN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "name"), [(make, name) for make in OWN for name in COMMON | OWN[make]]
 )
@@ -189,6 +190,7 @@ def test_an_interrupted_fit_leaves_nothing(make, error):
         model.predict(X)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_pickle_holds_no_rows(make):
     sizes = []

@@ -207,6 +207,7 @@ def test_kernels_refuse_the_design_of_a_network():
         classifier(architecture="kernels", hidden_size=8).fit(X[:20], FAST[:20])
 
 
+@pytest.mark.quality
 @pytest.mark.parametrize("parameters", [{}, {"cv": 4}, {"cv": TimeSeriesSplit(2)}])
 def test_an_untrained_learnt_path_does_little_harm(parameters):
     spy = Spy()

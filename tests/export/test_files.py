@@ -68,6 +68,7 @@ def test_another_process_predicts_exactly_the_same(tmp_path):
     assert json.loads(printed) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(CASES)[:5])
 def test_our_files_name_no_other_library(name, path):
     model, X, y = CASES[name]

@@ -169,6 +169,7 @@ def test_fit_whatever_mode_torch_is_in(make, mode):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Checkpoint, TrainEndCheckpoint])
 @pytest.mark.parametrize("cv", ["auto", TimeSeriesSplit(2)], ids=str)
 def test_a_checkpoint_holds_the_kept_weights(kind, cv, tmp_path):

@@ -34,6 +34,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.slow
 @both_tabular
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_any_container(make, container):

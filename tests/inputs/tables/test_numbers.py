@@ -93,6 +93,7 @@ def test_numbers_that_arrive_as_text(model):
         model.predict(X.assign(size=pd.Timestamp(0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "write",
     [

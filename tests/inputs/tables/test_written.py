@@ -43,6 +43,7 @@ LABELS += ["{} m", "{} l/100km", "${}/month", "{} per hour"]
 MARKS = [("", "."), (",", "."), (".", ","), ("\xa0", ","), ("'", "."), ("\u2019", "."), ("", ",")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_numbers_come_back_from_any_style(seed):
     rng = np.random.default_rng(seed)
