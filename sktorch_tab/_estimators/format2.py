@@ -1,5 +1,6 @@
 """Format 2, read as the records of the present format. Format 1 passes through here too."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,3 +21,18 @@ def build(record: str, /, **fields: Any) -> Any:
 def build_record(tag: str, content: list[Any]) -> Any:
     """Return what `build` does for a node of a stored tree."""
     return build(tag, **dict(content))
+
+
+def _drift_reference(old: Fields) -> Any:
+    """Counts of odd rows were stored, or infinity if they were the majority. Take the most."""
+    counts = {name: old[name] for name in ("missing", "unseen")}
+    shares = {name: {0: 0.0, math.inf: 1.0}.get(count, 0.5) for name, count in counts.items()}
+    return records.build("drift reference", **old | shares | {"n_rows": 100})
+
+
+def _table(old: Fields) -> Any:
+    fields = {"references" if name == "feeds" else name: value for name, value in old.items()}
+    return records.build("table", **fields)
+
+
+MIGRATIONS |= {"usual feed": _drift_reference, "table": _table}

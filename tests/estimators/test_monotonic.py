@@ -21,7 +21,7 @@ STEPS = {
     "count": np.arange(-2, 9),
     "day": pd.date_range("2019", "2023", periods=40),
 }
-pytestmark = pytest.mark.filterwarnings("ignore:.*nearly all")
+pytestmark = pytest.mark.filterwarnings("ignore:.*drift")
 
 
 def table(n_rows, seed):

@@ -142,7 +142,7 @@ def test_nothing_is_fitted_on_validation_rows(make):
 
 
 def test_validation_rows_reach_no_vocabulary():
-    with pytest.warns(UserWarning, match="nearly all"):
+    with pytest.warns(UserWarning, match="100% unseen"):
         model = regressor().fit(X, y, X_val=X.assign(color="pink"), y_val=y)
     assert set(model.level_vectors_["color"].index) == {"red", "green", "blue"}
 

@@ -110,17 +110,9 @@ class Column(ABC):
         return self, None
 
     def lost(self, values: Any) -> np.ndarray | None:
-        """Return which rows are missing or unknown, or None if the feed cannot be checked."""
+        """Return which rows are missing or unknown, or None if drift cannot be checked."""
         is_floats = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind == "f"
         return np.isnan(values) if is_floats else None
-
-    def count_singles(self, values: Any) -> int:
-        """Return how many of the rows that are not lost would be, had they been left out of fit."""
-        return 0
-
-    def count_foreign(self, unknown: pd.Series) -> int:
-        """Return how many of these lost rows are unlike any in fit, with nothing said of it yet."""
-        return 0
 
     def excess(self, values: Any) -> np.ndarray | float:
         """Return how far each value lies beyond the range in `fit`, in widths of that range."""

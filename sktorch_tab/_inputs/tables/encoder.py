@@ -19,7 +19,7 @@ from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.rows import Inputs, Ragged
 from sktorch_tab._inputs.scales import Scale, scale_in_onnx, stacked
 from sktorch_tab._inputs.tables.column import Column, column_at
-from sktorch_tab._inputs.tables.feed import UsualFeed, check_feeds
+from sktorch_tab._inputs.tables.drift import MAX_NAMED, MIN_ROWS, DriftReference, warn_of_drift
 from sktorch_tab._inputs.tables.statistics import Statistics
 from sktorch_tab._storage.records import stored
 
@@ -37,7 +37,7 @@ class TableEncoder(Encoder):
     constants: dict[int, str]  # What each column that never varied held.
     has_ramps: bool
     dtype: str
-    feeds: dict[int, UsualFeed] = field(default_factory=dict)  # By the place of a reading.
+    references: dict[int, DriftReference] = field(default_factory=dict)  # By a reading's place.
 
     @cached_property
     def used(self) -> dict[int, Column]:
@@ -74,8 +74,33 @@ class TableEncoder(Encoder):
         if isinstance(table, OneRow):
             return {place: reading.read_one(table) for place, reading in self.used.items()}
         read = {place: reading.read(reading.take(table)) for place, reading in self.used.items()}
-        check_feeds(self.feeds, self.used, table, read)
+        if (n_rows := table.shape[0]) >= MIN_ROWS:
+            found = (r.drift(self.readings[i], table, read[i]) for i, r in self.references.items())
+            warn_of_drift([*chain(*found)], n_rows)
         return read
+
+    def watching(self, table: Any, read: dict[int, Any]) -> Self:
+        """Return this encoder with its training rows as the reference for drift.
+
+        Warn if it can use none of their columns.
+        """
+        if not self.layout.blocks:
+            names = list(getattr(table, "columns", range(table.shape[1])))
+            more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
+            warnings.warn(
+                f"The model can use none of its columns, {names[:MAX_NAMED]}{more}, so it gives "
+                "every row the same answer. Each is constant, empty, or different in every row, "
+                "as an identifier is. Convert numbers and dates that are written as text.",
+                UserWarning,
+                stacklevel=2,
+            )
+        firsts = {reading.position: place for place, reading in reversed(self.used.items())}
+        found = {
+            place: DriftReference.of(reading, reading.take(table), read[place])
+            for place, reading in self.used.items()
+            if place == firsts[reading.position] and reading.position >= 0
+        }
+        return replace(self, references={place: r for place, r in found.items() if r})
 
     def inputs_of(self, read: dict[int, Any], n_rows: int) -> Inputs:
         """Return the inputs for what `read` gave."""
@@ -136,12 +161,11 @@ class TableEncoder(Encoder):
                 UserWarning,
                 stacklevel=2,
             )
-        feeds = {
-            place: self.feeds[place].widened(reading, reading.take(table))
-            for place, reading in self.used.items()
-            if place in self.feeds
+        references = {
+            place: reference.widened(self.readings[place], self.readings[place].take(table))
+            for place, reference in self.references.items()
         }
-        return replace(self, readings=readings, feeds=feeds)
+        return replace(self, readings=readings, references=references)
 
     def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int]]:
         return self.onnx_inputs(graph, self.onnx_read(graph, sources)), (len(self.layout.dense),)

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._frames.level_index import LevelIndex, exact_levels
-from sktorch_tab._frames.levels import count_levels, distinct_values, level_key
+from sktorch_tab._frames.levels import distinct_values, level_key
 from sktorch_tab._frames.one_row import PLAIN_LEVELS, OneRow
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block, CodeBlock
 from sktorch_tab._inputs.tables.column import Column, Lesson
 from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import FEW, Profile
-from sktorch_tab._inputs.tables.series import continues
 
 # A column with more levels than this gets no vectors, unless its rows can support them.
 MAX_EMBEDDED = 60
@@ -130,13 +129,6 @@ class LevelColumn(Column):
 
     def lost(self, values: np.ndarray) -> np.ndarray:
         return (values == 0) | (values == self._index.find(None))
-
-    def count_singles(self, values: np.ndarray) -> int:
-        return int(np.count_nonzero(np.bincount(values[~self.lost(values)]) == 1))
-
-    def count_foreign(self, unknown: pd.Series) -> int:
-        follows, counts = continues(self.levels), count_levels(*distinct_values(unknown))
-        return sum(count for level, count in counts.items() if not follows(str(level)))
 
     def known_levels(self) -> list[str]:
         return self.levels

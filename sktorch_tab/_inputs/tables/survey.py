@@ -12,7 +12,6 @@ from sktorch_tab._inputs.rows import Inputs
 from sktorch_tab._inputs.tables.column import Column, Lesson, column_at, recognise
 from sktorch_tab._inputs.tables.encoder import TableEncoder, only_level
 from sktorch_tab._inputs.tables.entities import Entities, find_entities
-from sktorch_tab._inputs.tables.feed import learn_feeds
 from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_combinations
 from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, Search
 from sktorch_tab._inputs.tables.profiles import Profile
@@ -109,10 +108,9 @@ class TableSurvey:
             position: only_level(column_at(self.table, position)) for position in sorted(unused)
         }
         constants = {position: level for position, level in levels.items() if level is not None}
-        used = {place: readings[place] for place in read}
-        feeds = learn_feeds(used, self.table, read, times=self.values_of(TimeColumn))
         has_ramps = lesson.encoding == "ramps"
-        encoder = TableEncoder(readings, statistics, constants, has_ramps, dtype, feeds)
+        encoder = TableEncoder(readings, statistics, constants, has_ramps, dtype)
+        encoder = encoder.watching(self.table, read)
         self.read = read
         return encoder, encoder.assemble(read, numbers, self.table.shape[0], order="C")
 

@@ -88,17 +88,11 @@ class TextColumn(Column):
         return [counts[positions]]
 
     def lost(self, values: tuple[np.ndarray, list[str]]) -> np.ndarray:
+        """A text with a digit is never lost: "customer 17" is to be followed by new numbers."""
         positions, texts = values
         lacks = self._known.isdisjoint
-        return np.array([lacks(each_word(self.splitter, text.lower())) for text in texts])[
-            positions
-        ]
-
-    def count_foreign(self, unknown: pd.Series) -> int:
-        """Where the words were numbers, as in "customer 17", new numbers are to be expected."""
-        if 2 * sum(map(_has_digit, self.words)) <= len(self.words):
-            return len(unknown)
-        return sum(not _has_digit(level_key(value)) for value in unknown.tolist())
+        is_lost = [lacks(each_word(self.splitter, t.lower())) and not _has_digit(t) for t in texts]
+        return np.array(is_lost)[positions]
 
     def onnx_read(self, graph: Graph, source: Source) -> str:
         return source.name

@@ -21,7 +21,7 @@ def test_a_gap_can_carry_signal():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*nearly all")
+@pytest.mark.filterwarnings("ignore:.*drift")
 def test_a_gap_at_predict_only_is_a_typical_value(model):
     assert_allclose(
         model.predict(X.assign(size=np.nan)), y - X["size"] + X["size"].median(), atol=0.2
@@ -49,11 +49,13 @@ def test_a_constant_column_has_no_effect(constant, later, encoding):
 
 
 def test_nothing_but_constants_predicts_the_mean():
-    assert_allclose(regressor().fit(np.ones((300, 2)), y).predict([[1, 5]]), y.mean(), atol=0.2)
+    with pytest.warns(UserWarning, match="none of its columns"):
+        model = regressor().fit(np.ones((300, 2)), y)
+    assert_allclose(model.predict([[1, 5]]), y.mean(), atol=0.2)
 
 
 @pytest.mark.parametrize("factor", [1e6, 1e300])
-@pytest.mark.filterwarnings("ignore:.*nearly all")
+@pytest.mark.filterwarnings("ignore:.*drift")
 def test_far_values_stop_at_the_edge(model, factor):
     for edge in (X["size"].min(), X["size"].max()):
         assert_allclose(
@@ -61,7 +63,7 @@ def test_far_values_stop_at_the_edge(model, factor):
         )
 
 
-@pytest.mark.filterwarnings("ignore:.*nearly all")
+@pytest.mark.filterwarnings("ignore:.*drift")
 def test_far_values_stay_finite_without_the_edge():
     model = regressor(numeric_encoding="standard").fit(X, y)
     assert np.isfinite(model.predict(X.assign(size=1e300))).all()

@@ -33,7 +33,7 @@ def frames(draw):
     return pd.DataFrame(columns)
 
 
-@pytest.mark.filterwarnings("ignore:Column .* holds")
+@pytest.mark.filterwarnings("ignore:Column .* holds", "ignore:.*none of its columns")
 @pytest.mark.parametrize("make", [classifier, regressor])
 @given(frame=frames(), n_train=st.integers(3, N_ROWS), order=st.permutations(range(N_ROWS)))
 def test_predictions_depend_on_the_values_alone(make, frame, n_train, order):

@@ -1,6 +1,8 @@
-"""A broken feed is named once, and an ordinary one never."""
+"""A column that drifted is named once, and an ordinary one never."""
 
+import re
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -31,7 +33,7 @@ Y = RNG.normal(size=N)
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    path = tmp_path_factory.mktemp("feed") / "model"
+    path = tmp_path_factory.mktemp("drift") / "model"
     save(regressor(max_epochs=1).fit(X, Y), path)
     return load(path)
 
@@ -49,7 +51,7 @@ def said(call, *arguments, **keywords):
         ("height", X["height"] / 100, "far out of range"),
         ("height", X["height"] * 10, "far out of range"),
         ("patchy", np.nan, "missing"),
-        ("patchy", X["patchy"] * 0 - 999, "far out of range"),
+        ("patchy", -999, "far out of range"),
         ("color", None, "missing"),
         ("color", "N/A", "missing"),
         ("color", X["color"].str[0], "unseen"),
@@ -62,8 +64,41 @@ def said(call, *arguments, **keywords):
 def test_a_broken_column_is_named(model, name, values, fault):
     broken = X.assign(**{name: values})
     (message,) = said(model.predict, broken)
-    assert f"rows, column {name!r} is nearly all {fault}. " in message
+    assert f"rows, column {name!r} is 100% {fault} (" in message
     assert not said(model.predict, broken[:10])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fault"),
+    [
+        ("height", np.nan, "missing"),
+        ("height", -999, "far out of range"),
+        ("patchy", np.nan, "missing"),
+        ("color", "mauve", "unseen"),
+        ("shop", "head office", "unseen"),
+    ],
+)
+def test_a_part_of_the_rows_is_enough(model, name, value, fault):
+    (message,) = said(model.predict, X.assign(**{name: X[name].mask(X.index % 3 == 0, value)}))
+    assert re.search(rf"column {name!r} is \d\d% {fault}", message)
+    assert not said(model.predict, X.assign(**{name: X[name].mask(X.index % 20 == 0, value)}))
+
+
+@pytest.mark.parametrize("n_names", [2, 50, 150])
+def test_the_commonest_category_is_renamed(n_names):
+    names = np.array(["".join(letters) for letters in product("ghijkl", repeat=3)])
+    frame = pd.DataFrame({"c": np.where(X.index % 3, names[X.index // 3 % n_names], "home")})
+    frame = pd.concat([frame, frame], ignore_index=True)
+    model = regressor(max_epochs=1).fit(frame, np.r_[Y, Y + 1])
+    (message,) = said(model.predict, frame.replace("home", "domestic"))
+    assert "column 'c' is 33% unseen" in message
+
+
+def test_a_fit_that_can_use_no_column_names_them():
+    frame = pd.DataFrame({"ref": [f"R{i:05}" for i in range(N)], "same": 1, "none": np.nan})
+    (message,) = said(regressor(max_epochs=1).fit, frame, Y)
+    assert "none of its columns, ['ref', 'same', 'none']" in message
+    assert not said(regressor(max_epochs=1).fit, frame.assign(x=X["height"]), Y)
 
 
 def test_several_broken_columns_share_a_warning(model):
