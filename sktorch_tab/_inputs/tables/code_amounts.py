@@ -10,34 +10,21 @@ import pandas as pd
 from sktorch_tab._frames.levels import level_key
 from sktorch_tab._frames.one_row import OneRow
 from sktorch_tab._graph import Graph, Source
-from sktorch_tab._inputs.blocks import Block
-from sktorch_tab._inputs.tables.column import Column, Lesson
+from sktorch_tab._inputs.tables.parsed_text import ParsedText
 from sktorch_tab._inputs.tables.profiles import distinct_decoded
-from sktorch_tab._inputs.tables.quantity import Quantity
 from sktorch_tab._inputs.tables.shapes import Shapes
 from sktorch_tab._storage.records import stored
 
-# Values that repeat get their detail as levels, so their amounts need only give the trend.
-MAX_BINS_BESIDE_LEVELS = 4
 _PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?"
 _DIGITS = re.compile("[0-9]{1,15}")
 
 
 @stored("code amount column")
 @dataclass(frozen=True, kw_only=True)
-class CodeAmount(Column):
-    """It holds a quantity instead of being one, since codes are no measurements of an entity.
+class CodeAmount(ParsedText):
+    """Unless it had letters in `fit`, it reads plain numbers only, as an ONNX graph can too."""
 
-    Unless it had letters in `fit`, it reads plain numbers only, as an ONNX graph can too.
-    """
-
-    kind = "number"
-    onnx_form = "text"
-    has_order = True
-
-    amount: Quantity
     has_letters: bool
-    repeats: bool
 
     def read(self, column: pd.Series) -> np.ndarray:
         """A code that is no number is an ordinary level. Only a number that is lost warns."""
@@ -58,25 +45,16 @@ class CodeAmount(Column):
             return np.array([float(value)])
         return super().read_one(row)
 
-    def identity(self, surveyed: np.ndarray) -> np.ndarray | None:
-        """Values that repeat are told apart as levels."""
-        codes = pd.factorize(surveyed, use_na_sentinel=False)[0]
-        return None if self.repeats else np.where(np.bincount(codes)[codes] == 1, codes, -1)
-
-    def learn(self, surveyed: np.ndarray, lesson: Lesson) -> tuple[Self, np.ndarray]:
-        if self.repeats:
-            lesson = replace(lesson, n_bins=min(lesson.n_bins, MAX_BINS_BESIDE_LEVELS))
-        return replace(self, amount=self.amount.learn(surveyed, lesson)[0]), surveyed
-
-    def blocks(self) -> list[Block]:
-        return self.amount.blocks()
-
-    def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        return self.amount.encode(values)
-
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         amount, cause = self.amount.widened(pd.Series(self.read(column), name=self.name))
         return replace(self, amount=amount), cause
+
+    def excess(self, values: np.ndarray) -> float:
+        """A new code may lie anywhere."""
+        return 0.0
+
+    def onnx_excess(self, graph: Graph, values: str) -> float:
+        return 0.0
 
     def onnx_read(self, graph: Graph, source: Source) -> str:
         if self.has_letters or getattr(source, "steps", None):
@@ -87,6 +65,3 @@ class CodeAmount(Column):
         texts = graph("Unsqueeze", source.name, [1])
         is_plain = graph("RegexFullMatch", texts, pattern=f" *{_PLAIN} *")
         return graph.cast(graph("Where", is_plain, texts, np.array(["NaN"], object)), np.float64)
-
-    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
-        return self.amount.onnx_encode(graph, values)

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._inputs.tables.column import Column
-from sktorch_tab._inputs.tables.profiles import FEW, MIN_READABLE_SHARE, Profile
+from sktorch_tab._inputs.tables.levels import LevelColumn
+from sktorch_tab._inputs.tables.parsed_text import ParsedText
+from sktorch_tab._inputs.tables.profiles import MIN_READABLE_SHARE, Profile
 from sktorch_tab._inputs.tables.seconds import Seconds
 from sktorch_tab._inputs.tables.written_spans import parse_span, span_style
 
@@ -29,14 +31,21 @@ class DurationColumn(Seconds):
         if np.mean([parse_span(text, style) is None for text in profile.sample]) > 0.5:
             return []
         counts = profile.written
-        unread = counts[[parse_span(text, style) is None for text in counts.index]]
-        if unread.sum() > (1 - MIN_READABLE_SHARE) * counts.sum():
+        durations = cls(**profile.where, style=style)
+        seconds = durations.parse(counts.index.to_series())
+        unread = counts[np.isnan(seconds)]
+        is_mixed = unread.sum() > (1 - MIN_READABLE_SHARE) * counts.sum()
+        if is_mixed and profile.is_constrained:
             return []
+        if is_mixed or profile.needs_categories(seconds):
+            texts = counts.index.tolist() if profile.is_few else []
+            parsed = ParsedText(
+                **profile.where, amount=durations, repeats=profile.is_few, spellings=texts
+            )
+            return [LevelColumn(**profile.where), parsed]
         if len(unread):
-            if len(counts) <= FEW:
-                return []
             profile.warn(f"durations, with {unread.index[0]!r:.60} and the like as missing")
-        return [cls(**profile.where, style=style)]
+        return [durations]
 
     def convert(self, values: list[Any]) -> pd.Index:
         return pd.to_timedelta([self._span(value) for value in values], errors="coerce")

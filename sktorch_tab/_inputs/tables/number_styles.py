@@ -56,7 +56,7 @@ class NumberStyle:
     @property
     def are_digits(self) -> bool:
         """Whether all that was read is digits alone."""
-        return all(map(str.isdigit, self._read_shapes))
+        return all(map(str.isdigit, self.read_shapes))
 
     @property
     def has_one_long_width(self) -> bool:
@@ -66,12 +66,12 @@ class NumberStyle:
     @property
     def may_be_codes(self) -> bool:
         """Whether all that was read is like "64587" or "12B"."""
-        return all(map(_CODE.fullmatch, self._read_shapes))
+        return all(map(_CODE.fullmatch, self.read_shapes))
 
     @property
     def are_codes(self) -> bool:
         """Leading zeros, neighbours such as "PC 17599", or the look of phones mark codes."""
-        read = self._read_shapes
+        read = self.read_shapes
         if all(re.fullmatch(r"\+?[\d ]+", s) and n_digits(s) >= MIN_PHONE_WIDTH for s in read) and (
             len(self._widths) == 1 or all(shape.startswith("+") for shape in read)
         ):
@@ -104,9 +104,10 @@ class NumberStyle:
         return np.array(by_shape)[self.shapes.codes]
 
     @cached_property
-    def _read_shapes(self) -> set[str]:
+    def read_shapes(self) -> set[str]:
+        """The shapes of the texts that were read."""
         return {self.shapes.distinct[code] for code in pd.unique(self.shapes.codes[self.is_read])}
 
     @cached_property
     def _widths(self) -> set[int]:
-        return set(map(n_digits, self._read_shapes))
+        return set(map(n_digits, self.read_shapes))

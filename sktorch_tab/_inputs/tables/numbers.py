@@ -18,7 +18,9 @@ from sktorch_tab._inputs.tables.column import Column
 from sktorch_tab._inputs.tables.identifiers import is_unique_id
 from sktorch_tab._inputs.tables.levels import LevelColumn
 from sktorch_tab._inputs.tables.number_styles import NumberStyle
-from sktorch_tab._inputs.tables.profiles import FEW, MIN_READABLE_SHARE, Profile, distinct_decoded
+from sktorch_tab._inputs.tables.onnx_numbers import onnx_parse_numbers
+from sktorch_tab._inputs.tables.parsed_text import ParsedText
+from sktorch_tab._inputs.tables.profiles import MIN_READABLE_SHARE, Profile, distinct_decoded
 from sktorch_tab._inputs.tables.quantity import Quantity
 from sktorch_tab._inputs.tables.shapes import Shapes
 from sktorch_tab._inputs.tables.units import Units
@@ -108,6 +110,11 @@ class NumberColumn(Quantity):
             )
         return super().onnx_read(graph, source)
 
+    def onnx_parse(self, graph: Graph, source: Source, spellings: list[str]) -> str:
+        """`spellings` are the shapes that the numbers had in fit."""
+        assert self.units
+        return onnx_parse_numbers(graph, source.name, spellings, self.style, self.units)
+
     def _written(self, values: list[Any]) -> np.ndarray:
         others = [i for i, value in enumerate(values) if not isinstance(value, str)]
         objects = pd.Series([values[i] for i in others], name=self.name, dtype=object)
@@ -144,46 +151,58 @@ class NumberColumn(Quantity):
 def _readings(profile: Profile, best: NumberStyle, rival: NumberStyle) -> list[Column]:
     """Return the readings of text that is partly numbers, with a warning for each guess."""
     counts, levels = profile.written, LevelColumn(**profile.where)
-    others, is_few = counts.index[~best.is_read], len(counts) <= FEW
-    if best.are_codes or (is_few and (len(others) or best.mixed_units)):
+    others = counts.index[~best.is_read]
+    is_mixed = best.share < MIN_READABLE_SHARE
+    if best.are_codes or not best.is_read.any():
         return []
-    if best.share < MIN_READABLE_SHARE:
-        if best.may_be_codes and others.str.fullmatch(r"\d+ ?\w{1,2}").all():
-            return []
-        profile.warn(
-            f"levels: it mixes numbers such as {counts.index[best.is_read][0]!r} with text such "
-            f"as {others[0]!r:.60}"
-        )
-        return [levels]
-    fields = {**profile.where, "style": best.mark, "units": best.units}
-    # Words among digits show that they are amounts, which read_csv left as text for that reason.
-    has_words = len(counts) < len(profile.counts) or len(others) > 0
-    if best.may_be_codes and (best.has_one_long_width or not (best.are_digits and has_words)):
-        if is_few or is_unique_id(profile.column):
-            return []
-        repeats = bool(len(counts) <= counts.sum() / 2)
-        amounts = CodeAmount(
-            **profile.where,
-            amount=NumberColumn(**fields),
-            has_letters=not best.are_digits,
-            repeats=repeats,
-        )
-        return [levels, amounts] if repeats else [amounts, levels]
-    if len(others):
-        profile.warn(f"numbers, with {others[0]!r:.60} and the like as missing")
-    if mixed := best.mixed_units:
-        profile.warn(f"numbers as they stand, but it mixes the units {mixed[0]!r} and {mixed[1]!r}")
+    if np.isinf(best.numbers).any() and (is_mixed or (profile.is_few and len(others))):
+        return []  # Among words, "inf" is one more.
+    number = NumberColumn(
+        **profile.where, style=best.mark, units=best.units, percent_range=_percent_range(best)
+    )
+    repeats = bool(len(counts) <= counts.sum() / 2)
+    if profile.is_constrained or not profile.is_few:
+        if is_mixed:
+            if best.may_be_codes and others.str.fullmatch(r"\d+ ?\w{1,2}").all():
+                return []
+            profile.warn(
+                f"levels: it mixes numbers such as {counts.index[best.is_read][0]!r} with text "
+                f"such as {others[0]!r:.60}"
+            )
+        # Words among digits show that they are amounts, which read_csv left as text for them.
+        has_words = len(counts) < len(profile.counts) or len(others) > 0
+        are_amounts = best.are_digits and has_words and not best.has_one_long_width
+        if best.may_be_codes and not (is_mixed or are_amounts):
+            if is_unique_id(profile.column):
+                return []
+            amounts = CodeAmount(
+                **profile.where, amount=number, has_letters=not best.are_digits, repeats=repeats
+            )
+            return [levels, amounts] if repeats else [amounts, levels]
     # "1,200" may be 1200 or 1.2. A lone point is taken as Python and pandas take it.
     if best.share == rival.share and (in_doubt := abs(best.numbers) > abs(rival.numbers)).any():
         example = in_doubt.argmax()
         profile.warn(f"numbers, with {counts.index[example]!r} as {best.numbers[example]:g}")
-    ends = np.array([np.nanmin(best.numbers), np.nanmax(best.numbers)])
-    bounds = (
-        (ends + np.array([-1, 1]) * PERCENT_MARGIN * abs(ends)).tolist()
-        if best.are_percentages
-        else []
-    )
-    return [NumberColumn(**fields, percent_range=bounds)]
+    if (mixed := best.mixed_units) and not profile.is_few:
+        profile.warn(f"numbers as they stand, but it mixes the units {mixed[0]!r} and {mixed[1]!r}")
+    if is_mixed and profile.is_constrained:
+        return [levels]
+    if is_mixed or profile.needs_categories(best.numbers):
+        shapes = sorted(best.read_shapes)
+        parsed = ParsedText(
+            **profile.where, amount=number, repeats=profile.is_few, spellings=shapes
+        )
+        return [levels, parsed]
+    if len(others):
+        profile.warn(f"numbers, with {others[0]!r:.60} and the like as missing")
+    return [number]
+
+
+def _percent_range(style: NumberStyle) -> list[float]:
+    if not style.are_percentages:
+        return []
+    ends = np.array([np.nanmin(style.numbers), np.nanmax(style.numbers)])
+    return list((ends + np.array([-1, 1]) * PERCENT_MARGIN * abs(ends)).tolist())
 
 
 def _origin(column: pd.Series) -> int:

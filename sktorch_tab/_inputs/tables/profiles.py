@@ -15,6 +15,8 @@ GAP_WORDS = frozenset(
 ) | {"null", "none", "nil", "missing", "unknown"}
 # A column with no more distinct values than this loses nothing by being read as levels.
 FEW = 20
+# So few rows decide no column's kind, or it would change from fold to fold.
+STRAY_ROWS = 4
 MIN_READABLE_SHARE = 0.9
 _SAMPLE_SIZE = 200
 
@@ -22,7 +24,8 @@ _SAMPLE_SIZE = 200
 class Profile:
     """A raw column in `fit`. `where` has the fields that every reading of it starts with."""
 
-    def __init__(self, position: int, column: pd.Series) -> None:
+    def __init__(self, position: int, column: pd.Series, is_constrained: bool = False) -> None:
+        self.is_constrained = is_constrained
         self.where: dict[str, Any] = {"position": position, "name": column.name}
         self.column = column.infer_objects() if column.dtype == object else column
         self.is_categorical = isinstance(self.column.dtype, pd.CategoricalDtype)
@@ -61,6 +64,30 @@ class Profile:
     def sampled(self) -> pd.Series:
         """An even sample of `written`."""
         return self.written.iloc[:: 1 + len(self.written) // _SAMPLE_SIZE]
+
+    @cached_property
+    def is_few(self) -> bool:
+        """Whether, but for stray rows, it repeats no more than `FEW` texts."""
+        counts = np.sort(self.written.to_numpy())[::-1]
+        return bool(counts[0] > 1 and counts[FEW:].sum() <= STRAY_ROWS)
+
+    def merges(self, parsed: np.ndarray) -> bool:
+        """Return whether these values, one for each of `written`, merge texts that repeat.
+
+        All the words for a missing value count as one text, but for those that may mean zero.
+        """
+        gaps = self.counts.drop(self.written.index)
+        zeros = gaps[gaps.index.str.casefold().isin(["none", "nil"])].sum()
+        counts = np.r_[self.written, zeros, len(self.column) - self.written.sum() - zeros]
+        values = np.r_[parsed, np.nan, np.nan]
+        repeated = pd.Series(counts * (counts > 1))
+        return bool(
+            repeated.sum() - repeated.groupby(values, dropna=False).max().sum() > STRAY_ROWS
+        )
+
+    def needs_categories(self, parsed: np.ndarray) -> bool:
+        """Return whether these values alone would lose something. A constraint takes them alone."""
+        return not self.is_constrained and (self.is_few or self.merges(parsed))
 
     def warn(self, reading: str) -> None:
         """Say that the column was read so on a guess."""

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sktorch_tab._graph import Graph
+from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block, NumberBlock
 from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.tables.column import Column, Lesson
@@ -69,6 +69,15 @@ class Quantity(Column):
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return [view.to_onnx(graph, values) for view, _ in self.views]
+
+    def onnx_parse(self, graph: Graph, source: Source, spellings: list[str]) -> str:
+        """Return the values of a text input. `spellings` are the few texts that it had in fit."""
+        if not spellings:
+            raise ValueError(
+                f"Column {source.name!r} is read both as categories and as {self.kind}s, which "
+                "ONNX cannot do exactly. Convert it, or name it in categorical_features."
+            )
+        return source.matched(graph, spellings, self.survey)
 
     def in_order(self) -> Self:
         return replace(self, views=[pair for pair in self.views if pair[0] in (Value(), Gap())])

@@ -49,7 +49,9 @@ class TableSurvey:
             self.readings.append(thin)
         for position in positions:
             column = column_at(table, position)
-            readings = declared.get(position, recognise)(Profile(position, column))
+            readings = declared.get(position, recognise)(
+                Profile(position, column, position in constrained)
+            )
             readings = [*readings, *RankColumn.beside(readings, column)]
             if position in constrained:
                 kind, readings = readings[0].kind, [r for r in readings if r.has_order]

@@ -20,6 +20,7 @@ from sktorch_tab._inputs.tables.profiles import MIN_READABLE_SHARE, Profile
 from sktorch_tab._inputs.tables.quantity import typed
 from sktorch_tab._inputs.tables.seconds import Seconds
 from sktorch_tab._inputs.tables.terms import Term
+from sktorch_tab._inputs.tables.unread_words import UnreadWords
 from sktorch_tab._inputs.tables.views import Value, View
 from sktorch_tab._inputs.tables.written_times import ISO, date_formats, first_year_of, parse_times
 
@@ -41,6 +42,7 @@ class TimeColumn(Seconds):
     first_year: int | None = None  # Of the hundred that two-digit years stand for.
     clock: Clock | None = None  # That of the zone, which the calendar follows.
     holidays: list[YearlyDays] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)  # Those that another reading tells apart.
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
@@ -53,16 +55,30 @@ class TimeColumn(Seconds):
                 return [plain]
             start = np.fmin.reduce(plain.seconds(times), initial=0)
             return [replace(plain, zone=str(zone), clock=Clock.learn(zone, start))]
-        if not (style := _best_format(profile)):
+        if not (found := _best_format(profile)):
             return []
+        style, is_read = found
         first_year = _first_year(profile, style) if "%y" in style else None
-        return [cls(**profile.where, style=style, first_year=first_year)]
+        dates = cls(**profile.where, style=style, first_year=first_year)
+        # Two spellings of one instant mean the same, so only words can be lost.
+        if profile.merges(np.where(is_read, np.arange(len(is_read)), np.nan)):
+            words = profile.counts.drop(profile.written.index[is_read])
+            known = words.index[words > 1].tolist()
+            dates = replace(dates, words=known)
+            return [dates, UnreadWords(**profile.where, words=known)]
+        if not is_read.all():
+            word = profile.written.index[~is_read][0]
+            profile.warn(f"dates, with {word!r:.60} and the like as missing")
+        return [dates]
 
     def parse(self, column: pd.Series) -> np.ndarray:
         # read_csv makes numbers of dates such as 20240131.
         if self.style.startswith("%Y%m%d") and column.dtype.kind in "iuf":
             column = column.astype(object).map(level_key)
         return super().parse(column)
+
+    def warn_unread(self, unread: pd.Series) -> None:
+        super().warn_unread(unread[~unread.isin(self.words)])
 
     def convert(self, values: list[Any]) -> pd.Index:
         times = parse_times(values, self.style or ISO, self.first_year)
@@ -145,20 +161,20 @@ def _through(views: Iterable[View], values: np.ndarray, calendar: Calendar) -> I
     return (v.of(calendar) if isinstance(v, CalendarPart) else v.of(values) for v in views)
 
 
-def _best_format(profile: Profile) -> str | None:
+def _best_format(profile: Profile) -> tuple[str, np.ndarray] | None:
+    """Return the format that reads most, and which of the distinct texts it reads."""
     counts, formats = profile.written, _likely_formats(profile.sample)
     times = {style: parse_times(counts.index, style) for style in formats}
     shares = {style: counts[read.notna()].sum() / counts.sum() for style, read in times.items()}
-    if not formats or max(shares.values()) < MIN_READABLE_SHARE:
+    if not formats:
         return None
     best, *rivals = (style for style in formats if shares[style] == max(shares.values()))
+    # Any share of the rows may say "never", as long as the words are few beside the dates.
+    if max(shares[best], times[best].notna().mean()) < MIN_READABLE_SHARE:
+        return None
     if any(not times[rival].equals(times[best]) for rival in rivals):
         profile.warn(f"dates in the format {best}, but day and month may be the other way round")
-    if shares[best] < 1:
-        profile.warn(
-            f"dates, with {counts.index[times[best].isna()][0]!r:.60} and the like as missing"
-        )
-    return best
+    return best, times[best].notna()
 
 
 def _likely_formats(sample: list[str]) -> list[str]:

@@ -52,6 +52,7 @@ _SIZES: list[dict[str, float]] = [
 _FAMILIES = [
     {name: size for names, size in sizes.items() for name in names.split()} for sizes in _SIZES
 ]
+_KNOWN = {name for family in _FAMILIES for name in family}
 # More units than this that nobody knows are streets, seats or the letters of postcodes.
 MAX_UNKNOWN_UNITS = 3
 
@@ -112,13 +113,16 @@ def learn_units(labels: Counter[Label]) -> tuple[Units, list[str]]:
         own = [name for name in family if name in names or name not in MAGNITUDES]
         factors = {name: family[name] / family[head] for name in own} | factors
         heads.append(head)
-    return Units(factors, dict(MAGNITUDES)), heads
+    magnitudes = {word: size for word, size in MAGNITUDES.items() if word not in unknown}
+    return Units(factors, magnitudes), heads
 
 
 def _unit_names(labels: Counter[Label]) -> Counter[str]:
     """Count the units without their magnitudes. "5m" is metres beside "2km", and not by "2k"."""
     found = {label.name for label in labels}
     words = {label.split()[0] for label in labels} & MAGNITUDES.keys()
+    # The "b" of "1b" is no billion beside "1a".
+    has_letters = any(re.fullmatch("[a-z]", name) for name in found - MAGNITUDES.keys() - _KNOWN)
     names = Counter[str]()
     for label, count in labels.items():
         has_kin = any(
@@ -126,6 +130,7 @@ def _unit_names(labels: Counter[Label]) -> Counter[str]:
             for family in _FAMILIES
         )
         is_unit = has_kin or (label in (("", "m"), ("", "t")) and len(words) == 1)
+        is_unit |= has_letters and len(label.name) == 1
         word, rest = label.split()
         names[rest.name if word in MAGNITUDES and not is_unit else label.name] += count
     return names

@@ -29,8 +29,9 @@ def readings(values, name="c"):
 
 def read_back(values, kind):
     found = readings(values)
-    assert [reading.kind for reading in found] == [kind], values[0]
-    return found[0].read(column_of(values))
+    # Where parsing merges texts that repeat, they are categories as well.
+    assert [reading.kind for reading in found] in ([kind], ["levels", "number"]), values[0]
+    return found[-1].read(column_of(values))
 
 
 def seconds(times):
