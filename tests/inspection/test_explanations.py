@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 
-from sktorch_tab import TabularEmbedder
+from sktorch_tab import TabularEmbedder, TabularRegressor
 from sktorch_tab.datasets import make_stars
 
 
@@ -90,3 +90,22 @@ def test_the_embedders_task(task, y, classifies):
     embedder = TabularEmbedder(task=task, max_epochs=1, n_members=2).fit(mixed_frame()[0], y)
     assert ("valid_acc" in embedder.history_) == classifies
     assert embedder.transform(mixed_frame()[0]).shape == (300, 32)
+
+
+@pytest.mark.quality
+def test_a_rare_strong_column_gets_its_share():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 40))
+    X[:, 0] = np.arange(6000) % 200 == 0
+    y = 10 * X[:, 0] + X[:, 1] + 0.5 * rng.normal(size=6000)
+    importances = TabularRegressor(random_state=0).fit(X, y).feature_importances_
+    assert importances[:2] == pytest.approx([1 / 3, 2 / 3], abs=0.1)
+    assert importances[2:].max() < 0.005
+
+
+@pytest.mark.quality
+def test_many_weak_columns_each_get_a_share():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 100))
+    model = TabularRegressor(random_state=0).fit(X, X.sum(1) + 9 * rng.normal(size=1500))
+    assert np.mean(model.feature_importances_ > 0.001) > 0.9
