@@ -5,14 +5,18 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from sktorch_tab._inputs.attributes import find_attributes, is_discrete
+
 # Equal rows are a cell, which new rows will fall in too, if chance gives this share of them.
 CHANCE_SHARE = 0.25
-# They also are if their targets differ, and they are this many or the table has few others.
-CELL_ROWS, FEW_DISTINCT = 20, 50
+# They also are if they are this many, and their targets differ at all.
+CELL_ROWS = 20
+# In a table this many are enough, if their targets span this share of all targets. Less than
+# that may be the jitter that oversampling adds.
+NOISY_CELL_ROWS = 3
+NOISY_SPAN = 0.1
 # Whatever their targets, so are this many rows that make up this share of the table.
 LARGE_CELL_ROWS, LARGE_CELL_SHARE = 30, 0.05
-# A column of numbers with more values than this is a measurement, which chance seldom repeats.
-MAX_STEPS = 32
 _MIXER = np.uint64(1_000_003)
 
 
@@ -26,14 +30,18 @@ def find_copies(columns: Sequence[np.ndarray], targets: np.ndarray) -> np.ndarra
     cells = _numbered(columns, n_rows)
     if cells.max() + 1 == n_rows:
         return None
-    outcomes = _numbered(list(targets.reshape(n_rows, -1).T), n_rows)
+    targets = targets.reshape(n_rows, -1)
+    outcomes = _numbered(list(targets.T), n_rows)
     alike = _numbered([cells, outcomes], n_rows)
     size, n_alike = _sizes(cells), _sizes(alike)
-    is_cell = (
-        (_expected_by_chance(columns, size) >= CHANCE_SHARE * size)
-        | ((n_alike < size) & ((size >= CELL_ROWS) | (cells.max() < FEW_DISTINCT)))
-        | (size >= max(LARGE_CELL_ROWS, LARGE_CELL_SHARE * n_rows))
-    )
+    is_cell = (n_alike < size) & (size >= CELL_ROWS)
+    is_cell |= size >= max(LARGE_CELL_ROWS, LARGE_CELL_SHARE * n_rows)
+    # Chance never repeats a whole sequence or image.
+    if all(values.dtype != np.uint64 for values in columns):
+        attributes = find_attributes(dict(enumerate(columns)), outcomes)
+        free = [values for place, values in enumerate(columns) if place not in attributes]
+        is_cell |= _expected_by_chance(free, size) >= CHANCE_SHARE * size
+        is_cell |= (size >= NOISY_CELL_ROWS) & (_spans(cells, targets) > NOISY_SPAN)
     # Even in a cell, rows are copies if they alone have their target, and targets are noisy.
     betrayed = (_sizes(outcomes) == n_alike) & (alike.max() > cells.max())
     within = np.where(betrayed, alike, n_rows + np.arange(n_rows))
@@ -65,14 +73,18 @@ def _sizes(numbers: np.ndarray) -> np.ndarray:
     return np.bincount(numbers)[numbers]
 
 
+def _spans(cells: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return the share of all targets that lie between the least and the greatest of a cell."""
+    ranks = pd.DataFrame(targets).rank(pct=True).groupby(cells)
+    return (ranks.max() - ranks.min()).to_numpy().max(1)[cells]
+
+
 def _expected_by_chance(columns: Sequence[np.ndarray], size: np.ndarray) -> np.ndarray:
     """Return how many rows would equal each row if the columns were independent."""
     expected = np.full(len(size), float(len(size)))
     for values in columns:
-        if values.dtype == np.uint64:
-            return 0 * expected
         numbers = pd.factorize(values, use_na_sentinel=False)[0]
-        is_measurement = values.dtype.kind == "f" and numbers.max() >= MAX_STEPS
+        is_measurement = not is_discrete(values)
         expected *= (_sizes(numbers) - size * is_measurement) / len(size)
         if expected.max() < CHANCE_SHARE:
             break

@@ -117,3 +117,53 @@ def test_groups_of_near_copies_leave_intervals_honest():
     model = TabularRegressor(random_state=0).fit(X, y, groups=who)
     (low, high), new = model.predict_interval(rng.normal(size=(300, 5))).T, rng.normal(size=300)
     assert np.mean((low < new) & (new < high)) > 0.8
+
+
+def held_out_apart(X, y):
+    """Return the share of the sets of equal rows that lie in several folds."""
+    folds = pd.Series(folds_of(regressor(max_epochs=1), X, y))
+    sets = folds.groupby(X.groupby(list(X)).ngroup().to_numpy())
+    return (sets.nunique() > 1)[sets.size() > 3].mean()
+
+
+@pytest.mark.parametrize("noise", [0, 0.02, 1])
+@pytest.mark.parametrize("form", ["c{}".format, int], ids=["text", "numbers"])
+def test_nested_columns_make_no_duplicates(form, noise):
+    rng = np.random.default_rng(0)
+    city, item = rng.integers(10, size=(2, 600))
+    X = pd.DataFrame({"city": city, "item": item, "state": city // 2, "family": item // 2})
+    y = rng.normal(size=(10, 10))[city, item] + noise * rng.normal(size=600)
+    assert held_out_apart(X.map(form), y) > 0.8
+
+
+def test_columns_that_follow_from_two_others_make_no_duplicates():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(10, size=(2, 600))
+    X = pd.DataFrame({"a": a, "b": b, "sum": a + b, "difference": a - b})
+    assert held_out_apart(X, rng.normal(size=(10, 10))[a, b] + rng.normal(size=600)) > 0.8
+
+
+def sales(n_rows):
+    rng = np.random.default_rng(0)
+    products = pd.DataFrame(rng.uniform(1, 100, (100, 2)), columns=["price", "weight"])
+    products["sku"] = [f"p{i}" for i in range(100)]
+    sold = rng.integers(100, size=n_rows)
+    return products.iloc[sold], 3 * rng.normal(size=100)[sold], rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("noise", [0, 0.02, 1])
+def test_attributes_of_a_category_make_no_duplicates(noise):
+    X, effect, errors = sales(1500)
+    assert held_out_apart(X, effect + noise * errors) > 0.8
+
+
+def test_a_category_with_attributes_is_no_entity():
+    X, effect, discount = sales(2500)
+    X, y = X.assign(discount=discount), effect + discount
+    assert TabularRegressor(random_state=0).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.97
+
+
+def test_a_name_does_not_excuse_duplicates():
+    X, y = noisy_frame(100, 0)
+    X = pd.concat([X.assign(name=[f"n{i}" for i in range(100)])] * 4)
+    assert held_out_apart(X, np.tile(y, 4)) == 0

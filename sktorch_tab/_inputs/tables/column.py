@@ -11,7 +11,7 @@ import pandas as pd
 from sktorch_tab._frames.one_row import OneRow
 from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block
-from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, Search
+from sktorch_tab._inputs.tables.keys import Key, Search
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._storage.records import stored
 
@@ -99,11 +99,6 @@ class Column(ABC):
     def keys(self, reading: int, values: Any, search: Search) -> list[Key]:
         """Return the ways to group the rows that may be worth a count or a target mean."""
         return []
-
-    @property
-    def fewest_rows(self) -> int:
-        """The rows that a group needs for a count or a mean, under one of `keys` alone."""
-        return MIN_CELL_ROWS
 
     def widened(self, column: Any) -> tuple[Self, str | None]:
         """Return this column with room for a later chunk, and what it still cannot learn of it."""

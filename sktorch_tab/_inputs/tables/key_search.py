@@ -86,7 +86,7 @@ def key_combinations(
         for i in members[1:]:
             cells = joined(cells, groups[i], keys[i].size)
         places, known = pd.factorize(np.r_[0, cells])
-        return judges.means(places[1:], len(known), MIN_CELL_ROWS if len(members) > 1 else 1)[1]
+        return judges.means(places[1:], len(known), MIN_CELL_ROWS)[1]
 
     singles = np.stack([np.ones_like(judges.summaries, float), *map(means, np.ndindex(len(keys)))])
     basis = np.linalg.qr(singles.transpose(1, 2, 0)).Q

@@ -21,8 +21,8 @@ MAX_EMBEDDED = 60
 ROWS_PER_VECTOR = 1000
 # Every step updates every vector, so only this many of the most frequent levels ever have one.
 MAX_VECTORS = 10_000
-# Levels of one row get codes too, up to this many for each level of two rows. Each is then expected
-# to come again at least once in twice the rows (Good and Turing). More of them are one-offs.
+# Categories of one row are one-offs, such as names, if they are more than this many for each of
+# two rows. Otherwise each is expected to come again in twice the rows (Good and Turing).
 SINGLES_PER_DOUBLE = 4
 # A column with a rank and fewer rows than this for each level gets no count and no target mean.
 MIN_ROWS_A_RANK = 8
@@ -70,14 +70,11 @@ class LevelColumn(Column):
         n_seen, n_repeated = np.count_nonzero(counts), np.count_nonzero(counts > 1)
         if n_seen == 1:
             return self, None
-        # Where most values occur once they are identifiers, and will not be met again.
-        kept = order[: n_seen if n_seen - n_repeated < n_rows / 2 else n_repeated]
+        # A category of one row is that row, so only a short list that is not one of names has any.
+        keeps_singles = n_seen <= MAX_EMBEDDED and _singles_recur(counts)
+        kept = order[: n_seen if keeps_singles else n_repeated]
         has_vectors = lesson.embeds_all or n_repeated <= max(MAX_EMBEDDED, n_rows / ROWS_PER_VECTOR)
-        # A held-out row of a level of two is judged with a code that one row has taught. New rows
-        # of a level of one must get as much, or they do worse than the held-out errors say.
-        singles_recur = n_seen - n_repeated <= SINGLES_PER_DOUBLE * np.count_nonzero(counts == 2)
-        n_coded = min(len(kept) if singles_recur else n_repeated, MAX_VECTORS)
-        coded = counts[order[: n_coded if has_vectors else 0]]
+        coded = counts[kept[: MAX_VECTORS if has_vectors else 0]]
         indices = np.zeros(len(levels), np.int32)
         indices[kept] = np.arange(1, len(kept) + 1)
         known, shares = levels[kept].tolist(), (coded / coded.sum()).tolist()
@@ -117,11 +114,6 @@ class LevelColumn(Column):
         # A rank says more than the mean of a few rows.
         return [] if self.shares and is_thin and self.position in search.ranked else [key]
 
-    @property
-    def fewest_rows(self) -> int:
-        """Without a code, its count and its mean are all that is known of a level."""
-        return super().fewest_rows if self.shares else 1
-
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         limit = MAX_UNLEARNT + self.single_share
         is_lost = self.shares and len(column) >= FEW and np.mean(self.read(column) == 0) > limit
@@ -143,6 +135,13 @@ class LevelColumn(Column):
     @cached_property
     def _index(self) -> LevelIndex:
         return LevelIndex(self.levels, self.exact)
+
+
+def _singles_recur(counts: np.ndarray) -> bool:
+    """Return whether the categories of one row are rare ones that will come again, or one-offs."""
+    n_singles = np.count_nonzero(counts == 1)
+    n_doubles = np.count_nonzero(counts == 2)
+    return bool(n_singles <= SINGLES_PER_DOUBLE * n_doubles and n_singles < counts.sum() / 2)
 
 
 def look_up(column: pd.Series, index: LevelIndex) -> np.ndarray:

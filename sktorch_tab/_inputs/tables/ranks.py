@@ -14,7 +14,7 @@ from sktorch_tab._graph import Graph, Source
 from sktorch_tab._inputs.blocks import Block, NumberBlock
 from sktorch_tab._inputs.scales import Scale
 from sktorch_tab._inputs.tables.column import Column, Lesson
-from sktorch_tab._inputs.tables.levels import LevelColumn, look_up
+from sktorch_tab._inputs.tables.levels import MAX_EMBEDDED, LevelColumn, look_up
 from sktorch_tab._inputs.tables.profiles import FEW
 from sktorch_tab._storage.records import stored
 
@@ -53,8 +53,17 @@ class RankColumn(Column):
         """The levels tell the rows apart already."""
 
     def learn(self, surveyed: np.ndarray, lesson: Lesson) -> tuple[Self, Any]:
-        scale = Scale.learn(surveyed, lesson.weights, lesson.encoding, lesson.n_bins)
-        return replace(self, scale=scale), surveyed
+        places = np.nan_to_num(surveyed + 1).astype(int)  # From 1 on, with 0 for missing.
+        counts = np.bincount(places[lesson.distinct], minlength=len(self.levels) + 1)[1:]
+        # A long list that was collected from the rows would name each of them, so it keeps only the
+        # categories of several rows. A scale, written apart from them, shows in its unused steps.
+        is_scale = len(counts) <= MAX_EMBEDDED or np.sum(counts == 0) >= np.sum(counts == 1)
+        kept = np.flatnonzero(is_scale | (counts > 1))
+        ranks = np.full(len(counts) + 1, np.nan)
+        ranks[kept + 1] = np.arange(len(kept))
+        values = ranks[places]
+        scale = Scale.learn(values, lesson.weights, lesson.encoding, lesson.n_bins)
+        return replace(self, levels=[self.levels[rank] for rank in kept], scale=scale), values
 
     def read(self, column: pd.Series) -> np.ndarray:
         return self._ranks[look_up(column, self._index)]

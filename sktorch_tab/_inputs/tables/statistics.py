@@ -43,11 +43,11 @@ class Statistics:
         read: dict[int, Any],
         supervision: Supervision | None,
         lesson: Lesson,
-        min_rows: int = MIN_CELL_ROWS,
     ) -> tuple[Self, list[np.ndarray]]:
         """Return the statistics, and the training rows' numbers, none from its own target.
 
-        A group of fewer than `min_rows` rows is not kept, and training sees no mean of so few.
+        A group of one row is not kept, since it would give that row away. A training row whose
+        group has one other row sees no mean either, so that held-out errors stay honest.
         """
         places, known = pd.factorize(np.r_[0, cells_of(keys, read)], sort=True)
         places, found = places[1:], []
@@ -55,13 +55,13 @@ class Statistics:
             found.append((COUNT, *_log_counts(places, len(known), lesson.distinct)))
         if supervision:
             name = {1: "target mean", 2: "pair means"}.get(len(keys), "combination means")
-            means = supervision.means(places, len(known), min_rows, lesson.distinct)
+            means = supervision.means(places, len(known), MIN_CELL_ROWS, lesson.distinct)
             for summary, table, crossed in zip(supervision.summaries, *means, strict=True):
                 products = ((summary - summary[lesson.distinct].mean()) * crossed)[lesson.distinct]
                 if products.sum() > MEAN_EVIDENCE * np.linalg.norm(products):
                     found.append((name, table, crossed))
         n_bins = min(lesson.n_bins, MAX_BINS) if len(found) <= 2 else 0
-        is_kept = np.bincount(places[lesson.distinct], minlength=len(known)) >= min_rows
+        is_kept = np.bincount(places[lesson.distinct], minlength=len(known)) >= MIN_CELL_ROWS
         is_kept |= known == 0
         names, tables, series, knots = [], [], [], []
         for name, table, values in found:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sktorch_tab._inputs.attributes import find_attributes
 from sktorch_tab._inputs.copies import find_copies, originals
 from sktorch_tab._inputs.evidence import Evidence
 from sktorch_tab._inputs.rows import Inputs
@@ -13,7 +14,8 @@ from sktorch_tab._inputs.tables.column import Column, Lesson, column_at, recogni
 from sktorch_tab._inputs.tables.encoder import TableEncoder, only_level
 from sktorch_tab._inputs.tables.entities import Entities, find_entities
 from sktorch_tab._inputs.tables.key_search import MIN_LEVELS, key_combinations
-from sktorch_tab._inputs.tables.keys import MIN_CELL_ROWS, Key, Search
+from sktorch_tab._inputs.tables.keys import Key, Search
+from sktorch_tab._inputs.tables.levels import LevelColumn
 from sktorch_tab._inputs.tables.profiles import Profile
 from sktorch_tab._inputs.tables.quantity import Quantity
 from sktorch_tab._inputs.tables.ranks import RankColumn
@@ -74,8 +76,16 @@ class TableSurvey:
         return {i: self.values[i] for i, r in enumerate(self.readings) if isinstance(r, kind)}
 
     def find_entities(self, target: np.ndarray) -> None:
-        """Look for rows that are about the same customer, patient or the like."""
-        found = find_entities(self.values_of(Quantity), self.searched, target)
+        """Look for rows that are about the same customer, patient or the like.
+
+        What a categorical column names is no guess: its categories are there to be learnt.
+        """
+        numbers = self.values_of(Quantity)
+        codes = {place: found.codes for place, found in self.values_of(LevelColumn).items()}
+        columns = {place: values[self.searched] for place, values in (codes | numbers).items()}
+        attributes = find_attributes(columns, target[self.searched]) if codes else set()
+        traits = {place: values for place, values in numbers.items() if place not in attributes}
+        found = find_entities(traits, self.searched, target)
         # The rows of one moment share its weather and its prices, but are about no entity.
         if found and not self.values_of(TimeColumn).keys() & found.traits:
             self.entities = found
@@ -99,8 +109,7 @@ class TableSurvey:
         read = {i: values for i, (reading, values) in enumerate(learnt) if reading.is_used}
         statistics, numbers = [], []
         for keys in self._keys(readings, read, supervision, lesson):
-            min_rows = readings[keys[0].reading].fewest_rows if len(keys) == 1 else MIN_CELL_ROWS
-            found, values = Statistics.learn(keys, read, supervision, lesson, min_rows)
+            found, values = Statistics.learn(keys, read, supervision, lesson)
             statistics += [found] if values else []
             numbers += values
         unused = {r.position for r in readings if r.position >= 0} - {
