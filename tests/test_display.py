@@ -23,6 +23,7 @@ def test_the_lines_are_the_history(make):
     assert_array_equal(lines["valid_loss"].get_ydata(), model.history_["valid_loss"])
 
 
+@pytest.mark.slow
 def test_inside_a_search_and_on_given_axes():
     X, y = mixed_frame()
     search = GridSearchCV(make_pipeline(classifier(scoring="roc_auc")), {}, cv=2).fit(X, y > 1)

@@ -132,6 +132,7 @@ def test_forecast(tmp_path, capsys):
     assert pictures(tmp_path) == ["forecast"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [["day", r"$\a$"], ["day", "shop", r"$\a$"]])
 def test_a_forecast_of_names_that_look_like_formulas(columns, tmp_path, capsys):
     days = pd.date_range("2024", periods=100).repeat(2)
@@ -176,6 +177,7 @@ def test_pricing(tmp_path, capsys):
     assert pictures(tmp_path) == ["pricing"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("example", "other"), [(credit, []), (pricing, ["--exposure", "years"])])
 def test_reasons_that_look_like_formulas(example, other, tmp_path, capsys):
     rows = np.arange(120)

@@ -55,6 +55,7 @@ def test_clone_and_pickle(pipeline):
     assert_array_equal(clone(pipeline).fit(X, y).predict_proba(X), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "convert",
     [pl.from_pandas, pa.Table.from_pandas, pa.RecordBatch.from_pandas, lambda f: f.iloc[:, ::-1]],
@@ -124,6 +125,7 @@ def test_defaults_on_the_real_stars(data_folder):
     assert np.mean(scores) >= 0.99
 
 
+@pytest.mark.quality
 def test_classic_recipe_on_the_real_stars(data_folder):
     stars = pd.read_csv(data_folder / "stars.csv")
     types = stars.pop("Type")

@@ -32,6 +32,7 @@ def test_every_name_imports_and_the_export_names_its_extra(tmp_path):
     assert "extra [onnx]" in printed
 
 
+@pytest.mark.slow
 def test_the_export_needs_no_onnxruntime(tmp_path):
     assert run_without("onnxruntime", tmp_path) == "(1,)\n"
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)

@@ -45,6 +45,7 @@ def test_the_net_is_skorch(make):
     assert model.n_iter_ == 6
 
 
+@pytest.mark.slow
 @every_estimator
 @pytest.mark.parametrize(("batch_size", "n_epochs"), [(17, 12), (1000, 60)])
 def test_a_last_batch_of_one_and_a_huge_one(make, batch_size, n_epochs):
@@ -61,6 +62,7 @@ def test_a_row_alone_or_among_others(make):
     )
 
 
+@pytest.mark.slow
 @every_estimator
 def test_the_same_seed_also_in_threads(make):
     X, y = two_classes(make)

@@ -245,6 +245,7 @@ def test_augmentation_spares_positions_and_sizes_near_a_billion():
     assert (errors < [0.15, 0.15, 0.08]).all()  # In pixels. A shift alone is up to one.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["absolute_error", "poisson", "gamma", "tweedie", "quantile"])
 def test_every_loss(loss):
     assert image_regressor(loss=loss).fit(DISCS, RADII).score(NEW_DISCS, NEW_RADII) > 0.8
@@ -285,6 +286,7 @@ def test_a_stream_of_numbers():
     assert model.score(NEW_DISCS, NEW_RADII) > 0.8
 
 
+@pytest.mark.slow
 def test_a_regressor_in_files(tmp_path):
     model = image_regressor(early_stopping=True).fit(DISCS, RADII)
     expected = model.predict(NEW_DISCS), model.predict_interval(NEW_DISCS)

@@ -71,6 +71,7 @@ def test_records_in_fit(name, form):
     assert_allclose(outputs(given, X), outputs(expected, X))
 
 
+@pytest.mark.slow
 def test_records_to_validate_and_to_stream():
     def trained(convert):
         model = regressor().fit(X[:200], y[:200], X_val=convert(X[200:]), y_val=y[200:])

@@ -134,6 +134,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_changed_parameter_is_obeyed_or_refused(make):
     X, y = two_classes(make)
@@ -150,6 +151,7 @@ def test_a_changed_parameter_is_obeyed_or_refused(make):
     assert len(obeyed) == 4
 
 
+@pytest.mark.slow
 def test_a_change_before_saving_is_still_refused(tmp_path):
     X, y = mixed_frame()
     model = classifier(categorical_features=pd.Index(["count"]), class_weight={True: 2}).fit(

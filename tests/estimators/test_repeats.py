@@ -58,6 +58,7 @@ def test_copies_are_held_out_together(make):
     assert len(set(folds)) > 1
 
 
+@pytest.mark.slow
 def test_copies_in_a_sparse_matrix():
     X = sparse.random_array((60, 400), density=0.03, rng=0, format="csr")
     folds = folds_of(classifier(), sparse.vstack([X] * 3), np.arange(180) % 2)
@@ -76,6 +77,7 @@ def test_the_rows_of_a_cell_are_no_copies(sizes, noise):
     assert model.score(X, truth) > 0.85
 
 
+@pytest.mark.slow
 def test_copies_within_cells_show_by_their_targets():
     X, signal = mixed_frame(100)
     y = signal + np.random.default_rng(0).normal(size=100)
@@ -105,6 +107,7 @@ def test_entities_are_named_and_not_memorised_by_intervals(decimals):
     regressor(cv=KFold(3, shuffle=True)).fit(X, y)
 
 
+@pytest.mark.slow
 def test_one_trait_earns_no_means_from_its_own_entity():
     X, y, _ = patients(300, 10, 0, 6)
     assert "mean" not in regressor().fit(X[["age"]], y).column_kinds_["encoding"].iloc[0]

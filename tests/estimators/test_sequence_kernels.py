@@ -75,6 +75,7 @@ def test_the_default_is_solved_and_has_a_history(capsys):
     assert "valid_acc" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_answer_depends_on_no_other_row():
     rows = [x[: 25 + i % 15].round(1) for i, x in enumerate(X)]
     model = classifier().fit(rows[OLD], FAST[OLD])
@@ -135,6 +136,7 @@ def test_duplicates_in_different_groups_do_not_narrow_the_intervals():
     assert covered(model, rng.normal(size=(200, 20)), rng.normal(size=200)) > 0.75
 
 
+@pytest.mark.slow
 def test_an_integer_cv_holds_overlapping_windows_out_in_blocks():
     series = np.random.default_rng(0).normal(size=120)
     windows = np.lib.stride_tricks.sliding_window_view(series[:-1], 20)
@@ -158,6 +160,7 @@ def test_level_and_scale_are_signal(rows):
     assert regressor().fit(rows[OLD], OWN[OLD, 0]).score(rows[NEW], OWN[NEW, 0]) > 0.95
 
 
+@pytest.mark.slow
 def test_channels_first():
     last = np.stack([X, X**2], 2)[:30]
     first = last.transpose(0, 2, 1)

@@ -65,6 +65,7 @@ def test_one_feature_needs_no_axis():
     )
 
 
+@pytest.mark.slow
 def test_longer_sequences_and_gaps(model):
     longer, labels = waves(longest=300, seed=1)
     assert model.score(longer, labels) == 1
@@ -73,6 +74,7 @@ def test_longer_sequences_and_gaps(model):
     assert sequence_classifier(max_epochs=25).fit(gappy, y).score(X, y) == 1
 
 
+@pytest.mark.slow
 def test_features_are_scaled_from_the_training_data():
     shifted = [1e9 + 1e3 * x for x in X]
     model = sequence_classifier(max_epochs=25).fit(shifted, y)

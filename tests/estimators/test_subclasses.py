@@ -63,6 +63,7 @@ def test_a_subclass_with_its_own_answers_is_not_exported(tmp_path):
         to_onnx(Capped(max_epochs=1).fit(X, y), tmp_path / "graph")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [VotingClassifier, StackingClassifier])
 def test_an_ensemble_is_saved(kind, tmp_path):
     members = [("a", classifier()), ("b", make_tabular_pipeline(classifier(), lump=["color"]))]

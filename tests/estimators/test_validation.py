@@ -88,6 +88,7 @@ def test_a_time_split_takes_no_target_means():
     assert model.column_kinds_.loc["count", "encoding"].endswith("levels, count")
 
 
+@pytest.mark.slow
 def test_a_time_split_on_unsorted_rows_warns():
     days = pd.date_range("2020", periods=300)
     regressor(cv=TimeSeriesSplit(3)).fit(X.assign(day=days), y)

@@ -178,6 +178,7 @@ def test_files_that_are_refused(path, spoil, message):
         load(path)
 
 
+@pytest.mark.slow
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     X, y = mixed_frame()
     path.write_bytes(b"old")

@@ -35,6 +35,7 @@ def test_the_present_format_has_every_case():
     assert {f"v2/{name}" for name in CASES} <= set(FILES)
 
 
+@pytest.mark.slow
 def test_the_present_format_has_every_estimator_network_and_record(monkeypatch):
     found = {"cycle"}  # No fit makes this any more. It comes from files of format 1.
 
@@ -117,6 +118,7 @@ def change(monkeypatch, module, name, value):
                     monkeypatch.setitem(function.__kwdefaults__, argument, changed(value))
 
 
+@pytest.mark.slow
 def test_no_tuning_constant_moves_a_stored_model(monkeypatch):
     """All are changed at once, which is quick. If that shows, each in turn finds the culprit."""
     constants = list(tuning_constants())

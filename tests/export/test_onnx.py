@@ -86,6 +86,7 @@ def test_the_star_pipeline_without_torch(path, capfd):
     assert b"site-packages" not in path.read_bytes()
 
 
+@pytest.mark.slow
 def test_every_kind_of_column(path):
     rng = np.random.default_rng(0)
     X, y = mixed_frame(4000)
@@ -155,6 +156,7 @@ def test_sequences_of_any_length(parameters, path):
         assert_allclose(serve(rows)[1], model.predict_proba(rows), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_images(path):
     X = np.random.default_rng(0).integers(0, 256, (40, 3, 21, 30), np.uint8)
     model = image_classifier().fit(X, np.arange(40) % 3)
@@ -204,6 +206,7 @@ def test_other_forms_and_ranks(path):
     assert_allclose(served(pipeline, path)(rows)[0], pipeline.predict(rows), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_long_text_is_not_split_into_all_its_words(path):
     long = "(a) b.c\\ é\t " * 2000
     X = pd.DataFrame({"c": ["one", "two words", long] * 40})

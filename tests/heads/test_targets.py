@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score
 from sktorch_tab import TabularClassifier
 
 
+@pytest.mark.slow
 @every_classifier
 @pytest.mark.parametrize(
     "labels",
@@ -41,6 +42,7 @@ def test_labels_come_back_as_given(make, labels):
     assert_array_equal(model.classes_[model.predict_proba(X).argmax(1)], model.predict(X))
 
 
+@pytest.mark.slow
 @every_classifier
 @pytest.mark.parametrize("y", [[0, 1], [0, 0, 1], [0] * 20 + [1] * 20 + [2]])
 def test_tiny_and_sorted_classes(make, y):
@@ -102,6 +104,7 @@ def test_a_constant_target():
     assert_array_equal(regressor().fit(X, np.full(300, 0.1)).predict(X), 0.1)
 
 
+@pytest.mark.slow
 @every_classifier
 def test_a_column_of_labels(make):
     X, y = two_classes(make)
@@ -129,6 +132,7 @@ def test_multilabel(make):
     assert model.predict_proba(X).sum(1).mean() == pytest.approx(2, abs=0.2)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_zero_weight_removes_the_row(make):
     X, y = two_classes(make)
@@ -152,6 +156,7 @@ def test_bad_weights(make, weights, message):
         make().fit(*two_classes(make), weights)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_weights_shift_the_prediction(make):
     X, y = two_classes(make, 400)
@@ -160,6 +165,7 @@ def test_weights_shift_the_prediction(make):
     assert predicted.reshape(400, -1)[:, -1].mean() == pytest.approx(0.8, abs=0.06)
 
 
+@pytest.mark.slow
 @every_classifier
 def test_class_weight_is_a_weight_for_each_row(make):
     X, y = two_classes(make)

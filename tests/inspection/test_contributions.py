@@ -88,6 +88,7 @@ def test_several_classes_add_a_level():
     assert list(frame) == [(c, name) for c in model.classes_ for name in [*X, "baseline"]]
 
 
+@pytest.mark.slow
 def test_several_quantiles_add_a_level():
     X, y = mixed_frame(200)
     model = regressor(loss="quantile", quantile=[0.1, 0.5, 0.9]).fit(X, y)

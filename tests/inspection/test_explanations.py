@@ -32,12 +32,14 @@ def test_informative_columns_outrank_noise(make, cv):
     )
 
 
+@pytest.mark.slow
 def test_select_from_model():
     X = np.random.default_rng(0).normal(size=(600, 6))
     selector = SelectFromModel(regressor()).fit(X, X[:, 1] - X[:, 4])
     assert selector.get_support(indices=True).tolist() == [1, 4]
 
 
+@pytest.mark.slow
 def test_column_kinds():
     X, y = mixed_frame()
     X = X.assign(

@@ -112,6 +112,7 @@ def test_polars_in_and_out():
     ]
 
 
+@pytest.mark.slow
 def test_transformers_do_not_import_torch():
     code = "import sys; from sktorch_tab import Log10Scaler; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -34,6 +34,7 @@ from sktorch_tab._training import batches, inference
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+@pytest.mark.slow
 def test_cuda_without_a_gpu_warns_once(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.warns(UserWarning, match="no GPU") as caught:
@@ -92,6 +93,7 @@ def test_a_recipe_in_closed_form_is_solved_before_the_net_moves(monkeypatch):
         TabularRegressor().fit(*mixed_frame())
 
 
+@pytest.mark.slow
 @every_estimator
 @pytest.mark.parametrize("resident", [True, False])
 def test_no_step_reads_a_value_from_the_device(make, resident, monkeypatch):

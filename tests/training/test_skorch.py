@@ -113,6 +113,7 @@ def test_a_scheduler_takes_over():
         model.set_params(schedule="cosine").fit(X, y)
 
 
+@pytest.mark.slow
 def test_checkpoint_clipping_and_log(tmp_path, capsys):
     callbacks = [Checkpoint(dirname=tmp_path), GradientNormClipping(1.0), PrintLog()]
     model = regressor(callbacks=callbacks, verbose=True, device="cpu").fit(X, y)
@@ -136,6 +137,7 @@ def test_freezer():
     assert not trained.output.weight.equal(start.output.weight)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.Rprop, torch.optim.LBFGS])
 def test_a_torch_optimizer_steps_every_weight_and_adds_nothing(optimizer):
     model = regressor(
@@ -158,6 +160,7 @@ def test_the_net_predicts_encoded_rows_by_itself():
     )
 
 
+@pytest.mark.slow
 @every_estimator
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, doubles])
 def test_fit_whatever_mode_torch_is_in(make, mode):
@@ -193,6 +196,7 @@ def test_resuming_from_a_checkpoint(make, tmp_path):
     assert len(again.partial_fit(rows, labels).partial_fit(rows, labels).net_.history) == 9
 
 
+@pytest.mark.slow
 def test_a_default_fit_resumes_with_other_settings(tmp_path):
     saver, labels = Checkpoint(dirname=tmp_path, monitor=None), y > np.median(y)
     first = TabularClassifier(callbacks=[saver], random_state=0).fit(X, labels)
@@ -203,6 +207,7 @@ def test_a_default_fit_resumes_with_other_settings(tmp_path):
     assert np.mean(again.predict(X) == first.predict(X)) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "callbacks",
     [

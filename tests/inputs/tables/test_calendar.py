@@ -81,6 +81,7 @@ def opening_hours():
     return regressor().fit(frame_of(HOURS[::5]), is_open[::5])
 
 
+@pytest.mark.slow
 def test_opening_hours_follow_daylight_saving(opening_hours):
     assert_array_equal(opening_hours.predict(frame_of(HOURS)) > 0.5, HOURS.dt.hour.between(9, 16))
 
@@ -91,6 +92,7 @@ def test_the_same_instant_in_another_zone(opening_hours, zone):
     assert_array_equal(elsewhere, opening_hours.predict(frame_of(HOURS)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [object, "timestamp[s, tz=America/New_York][pyarrow]"])
 def test_a_zone_in_any_form(opening_hours, dtype):
     times = frame_of(HOURS[::5]).astype(dtype)

@@ -95,6 +95,7 @@ def test_other_columns_at_predict(change, message):
         regressor().fit(X, y).predict(change(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["auto", "standard", "none"])
 def test_the_callers_data_is_never_changed(encoding):
     frame, array, weights = X.copy(), X[["size", "count"]].to_numpy(copy=True), np.arange(300.0)
@@ -122,6 +123,7 @@ def test_two_thousand_columns():
     assert classifier().fit(wide[:300], target[:300]).score(wide[300:], target[300:]) > 0.9
 
 
+@pytest.mark.slow
 def test_a_mask_marks_gaps():
     values = X[["size", "count"]].to_numpy()
     masked = np.ma.array(np.nan_to_num(values, nan=-999), mask=np.isnan(values))
@@ -157,6 +159,7 @@ def test_a_record_batch_keeps_its_names():
         model.predict(pa.RecordBatch.from_pandas(X.iloc[:, ::-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "dtype"), [(2**53, pa.int64()), (-(2**63), pa.int64()), (2**64 - 8, pa.uint64())]
 )

@@ -14,6 +14,7 @@ def frame_of(values):
     return pd.DataFrame({"c": values})
 
 
+@pytest.mark.slow
 def test_an_unseen_level_is_a_rare_one():
     levels = frame_of(["a", "b"] * 200 + [f"rare{i}" for i in range(100)])
     model = TabularRegressor(random_state=0).fit(levels, [0, 1] * 200 + [5] * 100)
@@ -26,6 +27,7 @@ def test_seven_is_seven():
     assert_array_equal(model.predict(X.astype({"count": str})), model.predict(X))
 
 
+@pytest.mark.slow
 def test_categories_match_by_value():
     model = regressor().fit(
         X.astype({"color": pd.CategoricalDtype(["x", "red", "green", "blue"])}), y
@@ -45,6 +47,7 @@ def test_containers_are_not_levels():
         regressor().fit(frame_of([[1]] * 300), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [np.arange(1200), [f"u{i:x}z" for i in range(1200)]])
 def test_a_row_id_neither_leaks_nor_hurts(ids):
     frame, signal = mixed_frame(1200)

@@ -14,6 +14,7 @@ def model():
     return TabularRegressor(random_state=0).fit(X, y)
 
 
+@pytest.mark.slow
 def test_a_gap_can_carry_signal():
     missing = np.arange(300) % 3 == 0
     frame = X[["size"]].mask(missing[:, None])
@@ -48,6 +49,7 @@ def test_a_constant_column_has_no_effect(constant, later, encoding):
     )
 
 
+@pytest.mark.slow
 def test_nothing_but_constants_predicts_the_mean():
     with pytest.warns(UserWarning, match="none of its columns"):
         model = regressor().fit(np.ones((300, 2)), y)
@@ -63,6 +65,7 @@ def test_far_values_stop_at_the_edge(model, factor):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*drift")
 def test_far_values_stay_finite_without_the_edge():
     model = regressor(numeric_encoding="standard").fit(X, y)
@@ -76,6 +79,7 @@ def test_infinity(model):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["auto", "standard"])
 @pytest.mark.parametrize(
     ("start", "step"), [(1_700_000_000_000_000_000, 1), (1e9, 1e-3), (0, 1e-200)]

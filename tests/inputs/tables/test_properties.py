@@ -33,6 +33,7 @@ def frames(draw):
     return pd.DataFrame(columns)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Column .* holds", "ignore:.*none of its columns")
 @pytest.mark.parametrize("make", [classifier, regressor])
 @given(frame=frames(), n_train=st.integers(3, N_ROWS), order=st.permutations(range(N_ROWS)))
