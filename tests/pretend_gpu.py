@@ -10,6 +10,7 @@ GPU = torch.device("cuda", 0)
 # These take tensors from both sides.
 CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "_parse_to"}
 INDEXING = {"__getitem__", "__setitem__"}
+TRANSFERRING = {"item", "tolist", "nonzero", "new_tensor", "__bool__", "__float__", "__int__"}
 NEEDS_CPU = {"numpy", "__array__", "__reduce_ex__"}
 
 
@@ -34,6 +35,8 @@ def names_gpu(device):
 
 
 class PretendGPU(TorchFunctionMode):
+    n_transfers = 0  # Between the host and the GPU, either way.
+
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
         if name == "__get__" and on_gpu(args[0]):
@@ -56,6 +59,8 @@ class PretendGPU(TorchFunctionMode):
 
     def check(self, name, args, kwargs, tensors):
         assert name not in NEEDS_CPU, f"{name} of a tensor on the GPU"
+        has_list = name in INDEXING and isinstance(args[1], list)
+        self.n_transfers += has_list or name in TRANSFERRING
         generators = [v for v in (*args, *kwargs.values()) if isinstance(v, torch.Generator)]
         assert not generators, f"{name} with a generator of the CPU"
         if name in INDEXING:
@@ -73,6 +78,7 @@ class PretendGPU(TorchFunctionMode):
                 dtype = value
             elif isinstance(value, str | torch.device):
                 is_gpu = names_gpu(value)
+        self.n_transfers += is_gpu != on_gpu(tensor)
         return placed(tensor.to(dtype, copy=is_gpu != on_gpu(tensor)), is_gpu)
 
 
@@ -90,5 +96,5 @@ def pretend_gpu(monkeypatch, free_bytes=2**30):
             patch.setattr(torch.cuda, name, lambda *_, value=value: value)
         patch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)
         patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
-        with PretendGPU():
-            yield
+        with PretendGPU() as gpu:
+            yield gpu

@@ -101,9 +101,9 @@ class Quantiles(Quantile):
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         errors = targets - outputs
-        levels = torch.tensor(self.levels, dtype=errors.dtype, device="cpu")
-        # A blocking copy would make the host wait for a GPU in every step.
-        return _pinball(errors, levels[:, None].to(errors.device, non_blocking=True))
+        # Made on the device, so that a step on a GPU uploads nothing.
+        levels = torch.stack([errors.new_full((1,), level) for level in self.levels])
+        return _pinball(errors, levels)
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         return np.sort(self.values(outputs), axis=1)[:, self._ranks]

@@ -16,7 +16,7 @@ from helpers import (
 )
 from numpy.testing import assert_allclose
 from pretend_gpu import on_gpu, pretend_gpu, tensors_in
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import TimeSeriesSplit
 from skorch.callbacks import Callback
 
@@ -28,6 +28,7 @@ from sktorch_tab import (
     TabularEmbedder,
     TabularRegressor,
 )
+from sktorch_tab._heads.numbers import LOSSES
 from sktorch_tab._inputs.rows import take
 from sktorch_tab._training import batches, inference
 
@@ -189,6 +190,41 @@ def test_the_stand_in_refuses_what_a_gpu_does(monkeypatch):
                 mistake()
 
 
+STEPS = {
+    **{loss: TabularRegressor(loss=loss, dropout=0.1) for loss in LOSSES},
+    "several quantiles": TabularRegressor(loss="quantile", quantile=[0.1, 0.9]),
+    "monotone": TabularRegressor(monotonic_cst={"size": 1}),
+    "one member": TabularRegressor(n_members=1),
+    "linear": TabularRegressor(hidden_layer_sizes=()),
+    "classes": TabularClassifier(),
+}
+
+
+def weighted_rows(model):
+    X, y = table(500)
+    return X, y > 1 if is_classifier(model) else np.exp(y / 2), 1 + np.arange(500) % 3
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_transfers_nothing(name, monkeypatch):
+    """A transfer can make the host wait for the GPU."""
+    counts = []
+
+    class Count(Callback):
+        def on_batch_begin(self, net, **kwargs):
+            self.before = gpu.n_transfers
+
+        def on_batch_end(self, net, **kwargs):
+            counts.append(gpu.n_transfers - self.before)
+            if len(counts) == 2:
+                raise FirstEpochOver
+
+    model = clone(STEPS[name]).set_params(device="cuda", callbacks=[Count()])
+    with pretend_gpu(monkeypatch) as gpu, pytest.raises(FirstEpochOver):
+        model.fit(*weighted_rows(model))
+    assert counts[1] == 0
+
+
 def test_training_and_validation_share_one_upload(monkeypatch):
     uploads, as_tensor = [], batches.as_tensor
     monkeypatch.setattr(
@@ -225,7 +261,7 @@ def test_a_checkpoint_is_still_read_safely_after_pickling():
 def test_trained_on_a_gpu_and_opened_without_one(make, share, monkeypatch):
     monkeypatch.setattr(batches, "RESIDENT_SHARE", share)
     X, y = two_classes(make, 2000)
-    model = make().fit(X, y).partial_fit(X, y)
+    model = make(device="cuda").fit(X, y).partial_fit(X, y)
     expected, stored = outputs(model, X), pickle.dumps(model)
     assert model.device_ == "cuda"
     assert model.score(X, y) > 0.85
