@@ -58,6 +58,13 @@ TYPED = pd.DataFrame(
         "grade": pd.Categorical.from_codes(ROW % 7, list("gfedcba"), ordered=True),
     }
 )
+LABELLED = pd.DataFrame(
+    {
+        "rooms": np.array(["1", "2", "3", "3+"])[ROW % 4],
+        "closed": np.where(ROW % 5, [f"2020-01-{i % 28 + 1:02}" for i in ROW], "never"),
+    }
+)
+LABELLED.loc[ROW % 7 == 0, "closed"] = None
 YEARS = pd.DataFrame({"day": pd.date_range("2019-03-25 09:00", periods=1200, tz="Europe/Paris")})
 SPARSE = sparse.csr_array(np.c_[WAVE, ROW[:, None] % 40 == np.arange(40)])
 # Enough rows for the target means of narrow intervals, of hours and of pairs.
@@ -110,6 +117,7 @@ CASES = {
     "written": (regressor(**SMALL), WRITTEN, NUMBER + ROW / 100),
     "group_means": (regressor(**SMALL), CROSSED, FARE),
     "as_typed": (regressor(**SMALL), TYPED, NUMBER + ROW % 7),
+    "parsed_text": (regressor(**SMALL), LABELLED, NUMBER + ROW % 4),
     "mixture": (TabularRegressor(n_members=2, random_state=0), PLAIN[["size", "color"]], NUMBER),
     "forecast": (regressor(**SMALL), PLAIN[["day", "color"]][::-1], (NUMBER + ROW / 40)[::-1]),
     "calendar": (regressor(**SMALL), YEARS, np.sin(np.arange(1200) * 0.9)),

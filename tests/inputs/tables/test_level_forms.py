@@ -125,6 +125,7 @@ def test_a_rank_places_levels_that_fit_never_saw(tmp_path):
     assert np.isfinite(model.predict(frame_of([None, "new"]))).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*none of its columns")
 @pytest.mark.parametrize("declared", [None, ["c"]])
 @pytest.mark.parametrize(
     ("X", "has_rank"),
