@@ -168,7 +168,8 @@ class ImageInput(Input):
         schedulers = [callback for callback in job.plan.callbacks if has_scheduler([callback])]
         plain = replace(
             job,
-            arguments=job.arguments | {"augment": False, "compensate": False},
+            # The compensation's weights stay, so that a checkpoint fits either network.
+            arguments=job.arguments | {"augment": False},
             plan=replace(job.plan, observer=None),
         )
         trial = replace(plain, plan=replace(plain.plan, callbacks=schedulers))

@@ -7,7 +7,15 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from helpers import classifier, every_estimator, mixed_frame, outputs, regressor, two_classes
+from helpers import (
+    classifier,
+    every_estimator,
+    image_classifier,
+    mixed_frame,
+    outputs,
+    regressor,
+    two_classes,
+)
 from numpy.testing import assert_allclose
 from sklearn.model_selection import TimeSeriesSplit
 from skorch.callbacks import (
@@ -188,8 +196,10 @@ def test_a_checkpoint_holds_the_kept_weights(kind, cv, tmp_path):
 def test_resuming_from_a_checkpoint(make, tmp_path):
     rows, labels = two_classes(make)
     saver = Checkpoint(dirname=tmp_path, monitor=None)
-    first = make(callbacks=[saver], early_stopping=False).fit(rows, labels)
-    settings = {"max_epochs": 1, "learning_rate": 1e-9, "early_stopping": False}
+    # An epoch moves the batch statistics at any rate, and calibration would magnify that.
+    cv = None if make is image_classifier else "auto"
+    first = make(callbacks=[saver], cv=cv, early_stopping=False).fit(rows, labels)
+    settings = {"max_epochs": 1, "learning_rate": 1e-9, "cv": cv, "early_stopping": False}
     again = make(callbacks=[LoadInitState(saver)], **settings).fit(rows, labels)
     assert again.history_["epoch"].tolist() == list(range(1, 8))
     assert_allclose(outputs(again, rows), outputs(first, rows), atol=0.05)
