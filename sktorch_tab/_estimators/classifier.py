@@ -21,6 +21,7 @@ class Classification:
     """The task of a classifier."""
 
     class_weight: Any = None
+    has_fallback = True
 
     def learn_head(self, rows: RawRows, classes: Any) -> Probabilities:
         head = Probabilities.learn(rows.y, classes)
@@ -29,6 +30,9 @@ class Classification:
             if self.class_weight is None
             else head.weighted(self.class_weight, rows.y, rows.weights)
         )
+
+    def updated(self, head: Probabilities, rows: RawRows) -> Probabilities:
+        return head
 
     def row_weights(self, head: Probabilities, rows: RawRows) -> np.ndarray | None:
         if self.class_weight is None:

@@ -115,7 +115,10 @@ quantile : float or list of float, default=None
     one target, `predict` has a column for each, in the order given, and they never cross.
 power : float, default=None
     The power of `loss="tweedie"`, from 1 (Poisson) over 2 (gamma) to 3. None is 1.5. Below
-    2, targets may be zero.""",
+    2, targets may be zero.
+non_negative : bool or "auto", default="auto"
+    Whether predictions and bounds stop at zero. "auto" does so for each target that has never
+    been negative, except in a table's plain linear model.""",
     "class_weight": """\
 class_weight : dict or "balanced", default=None
     A weight for the rows of each class. It shifts the probabilities towards heavy classes.""",

@@ -32,6 +32,7 @@ class _EitherTask:
     """Classification or regression, as `task` or else the target says."""
 
     task: str
+    has_fallback = False
 
     def learn_head(self, rows: RawRows, classes: Any) -> Head:
         y, is_number = rows.y, self.task == "regression"
@@ -41,6 +42,9 @@ class _EitherTask:
         return (Regression(SquaredError) if is_number else Classification()).learn_head(
             rows, classes
         )
+
+    def updated(self, head: Head, rows: RawRows) -> Head:
+        return head
 
     def row_weights(self, head: Head, rows: RawRows) -> np.ndarray | None:
         return rows.weights

@@ -8,13 +8,26 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from sktorch_tab._estimators.fallback import (
+    UNUSUAL_FACTOR,
+    LinearModel,
+    choose_fallback,
+    held_out_constants,
+    warn_of_fallback,
+)
 from sktorch_tab._estimators.fit_tasks import FitTasks
 from sktorch_tab._estimators.forecasting import refreshed
 from sktorch_tab._estimators.input import Input, Job, Trained
 from sktorch_tab._estimators.model import Model, Notes
-from sktorch_tab._estimators.parameters import check_unchanged, fixed_parameters, is_auto
+from sktorch_tab._estimators.parameters import (
+    check_unchanged,
+    decided,
+    fixed_parameters,
+    is_auto,
+    parameters_of,
+)
 from sktorch_tab._estimators.raw_rows import RawRows, hold_out
-from sktorch_tab._heads.head import Head, Outcome
+from sktorch_tab._heads.head import Checkup, Head
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._training import refresh
@@ -35,8 +48,15 @@ PARTIAL_FIT_RATE = 0.1
 class Task(Protocol):
     """What a kind of target decides in a fit."""
 
+    @property
+    def has_fallback(self) -> bool:
+        """Whether a simple model could stand in for a network that failed."""
+
     def learn_head(self, rows: RawRows, classes: Any) -> Head:
         """Return the head for the first rows."""
+
+    def updated(self, head: Any, rows: RawRows) -> Head:
+        """Return the head for a later chunk."""
 
     def row_weights(self, head: Any, rows: RawRows) -> np.ndarray | None:
         """Return the weight of each row in the loss."""
@@ -84,7 +104,16 @@ class Fit:
         refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
         served = replace(rows, inputs=encoder.encode(raw.X)) if head.keeps_totals else rows
         model = Model(encoder, net, head, notes)
-        model = self._checked(model, served, judges, not (refits or validation), trained.left_out)
+        checkup = self._checkup(model, served, judges, is_sample=not (refits or validation))
+        checkup = checkup.on(trained.left_out, head) if trained.left_out else checkup
+        model = replace(model, head=head.checked(checkup))
+        if checkup.held and self.task.has_fallback:
+            constant = np.broadcast_to(head.baseline(*rows.in_use()), checkup.held.outputs.shape)
+            if judges and not trained.left_out:
+                constant = held_out_constants(head, training, judges)
+            model = self._no_worse(model, head, checkup, constant, trained.linear, served)
+        notes = model.notes
+        refits = refits and not notes.resolved.get("fallback")
         importances = self.input.importances(model, held or training, self.rng.spawn(1)[0])
         model = replace(model, notes=replace(notes, importances=importances))
         if refits:
@@ -112,6 +141,7 @@ class Fit:
         check_unchanged(self.params, model.notes.fixed)
         net, encoder = copied(model.net), model.encoder.widened(raw.X)
         head, factor, shift = model.head.resumed(raw.y, raw.weights)
+        head = self.task.updated(head, raw)
         net.module_.rescale(factor, shift)
         has_changed = self.input.make_room(net, encoder) or np.any(factor != 1) or np.any(shift)
         average = None if has_changed else deepcopy(model.average)
@@ -186,27 +216,57 @@ class Fit:
             callbacks=without_held_out(plan.callbacks),
         )
 
-    def _checked(
-        self,
-        model: Model,
-        rows: EncodedRows,
-        held: EncodedRows | None,
-        is_sample: bool,
-        left_out: Outcome | None = None,
-    ) -> Model:
+    def _checkup(
+        self, model: Model, rows: EncodedRows, held: EncodedRows | None, is_sample: bool
+    ) -> Checkup:
         """`is_sample` says that `held` is a fair sample of the rows that the net learnt from."""
-        checkup = check_up(
+        return check_up(
             model.net.module_,
             model.encoder,
             rows,
             held,
             self.device,
-            may_stretch=is_sample and self.input.may_stretch,
+            may_stretch=is_sample and not self.input.is_linear,
             # A torch optimizer with nothing held out gives its own result, and no more.
             may_balance=bool(held) or is_auto(self.params.optimizer),
         )
-        checkup = checkup.on(left_out, model.head) if left_out else checkup
-        return replace(model, head=model.head.checked(checkup))
+
+    def _no_worse(
+        self,
+        model: Model,
+        raw_head: Head,
+        checkup: Checkup,
+        constant: np.ndarray,
+        linear: LinearModel | None,
+        rows: EncodedRows,
+    ) -> Model:
+        """Return `model`, or a simple one where that does clearly better on the held-out rows."""
+        assert checkup.held
+        given = parameters_of(self.params)
+        defaults = vars(self.input.default_plan(model.encoder, len(rows)))
+        rate = decided(self.params.learning_rate, 0.0)
+        is_rate_high = rate > UNUSUAL_FACTOR * defaults["learning_rate"]
+        simple = choose_fallback(model.head, checkup, constant, linear, is_rate_high)
+        resolved = model.notes.resolved | {"fallback": simple}
+        model = replace(model, notes=replace(model.notes, resolved=dict(sorted(resolved.items()))))
+        if not simple:
+            return model
+        warn_of_fallback(simple, given, defaults)
+        if linear and simple == "linear":
+            model = replace(model, net=linear.net)
+            outputs = linear.outputs
+        else:
+            model.net.module_.rescale(0.0, raw_head.baseline(*rows.in_use()))
+            outputs = constant
+        # The simple models are calibrated already, and need only their level and their errors.
+        checkup = replace(
+            checkup,
+            held=replace(checkup.held, outputs=outputs),
+            whole=lambda: outcome(model.net.module_, rows, self.device),
+            disagreement=lambda: np.ones(1),
+            may_stretch=False,
+        )
+        return replace(model, head=raw_head.checked(checkup))
 
     def _rebalanced(self, model: Model, rows: EncodedRows) -> Model:
         if not is_auto(self.params.optimizer):
@@ -231,7 +291,9 @@ class Fit:
         arguments = model.net.get_params_for("module") | {"seed": module_seed}
         job = Job(model.encoder, model.head, plan, arguments, order_seed, rows)
         net = self.input.train_again(job, model.net)
-        return self._checked(replace(model, net=net), rows, None, is_sample=False)
+        model = replace(model, net=net)
+        checkup = self._checkup(model, rows, None, is_sample=False)
+        return replace(model, head=model.head.checked(checkup))
 
     def _notes(
         self,

@@ -61,8 +61,10 @@ def with_forecast(
     fixed = dict.fromkeys(timeline.day_means, 0.0)
     end = {timeline.trends[0]: float(rows.inputs["X"][:, timeline.trends[0]].max())}
     if len(rows) <= MAX_ROWS_FOR_A_NETWORK:
-        splits = Splits.from_folds(timeline.blocks() % n_members, n_members)
-        if not splits or len(splits.held) < 2:
+        # A single member holds out every other block, since the level needs errors of all ages.
+        blocks = timeline.blocks()
+        splits = Splits.from_folds(blocks % max(n_members, 2), n_members)
+        if not splits or not blocks.any():
             return model
         pulls, curvatures = head.parabolas(replace(whole, outputs=constant + offsets[:, 1]), 1)
         fixed |= dict.fromkeys(idle_monthly(timeline, encoder, (pulls / curvatures)[:, 0]), 0.0)

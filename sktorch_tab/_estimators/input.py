@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sktorch_tab._estimators.fallback import LinearModel
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto
 from sktorch_tab._estimators.raw_rows import RawRows
@@ -51,6 +52,7 @@ class Trained:
     best_epoch: int
     # How rows fare that were left out in turn or for a while, where the fit held none out.
     left_out: Outcome | None = None
+    linear: LinearModel | None = None
 
 
 class Input(ABC):
@@ -58,8 +60,8 @@ class Input(ABC):
 
     module: type[MemberModule]
     n_members = 1
-    # Whether held-out rows may stretch the outputs, which would falsify coefficients.
-    may_stretch = True
+    # A plain linear model is neither stretched nor floored, which would falsify its coefficients.
+    is_linear = False
 
     def __init__(self, params: Parameters) -> None:
         self.params = params

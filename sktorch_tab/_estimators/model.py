@@ -13,6 +13,7 @@ from sktorch_tab._heads.numbers import Numbers
 from sktorch_tab._inputs.encoder import Encoder
 from sktorch_tab._inputs.rows import Inputs, take_inputs
 from sktorch_tab._inputs.tables.encoder import TableEncoder
+from sktorch_tab._inspection.unknown_values import is_unknown
 from sktorch_tab._storage.records import stored
 from sktorch_tab._training.inference import module_outputs
 from sktorch_tab._training.net import MemberNet
@@ -57,6 +58,8 @@ class Model:
     later_net: MemberNet | None = None  # For the rows of `forecast`, unless `net` serves them too.
     # For each reading, the spreads of the target by which a range's width beyond it may be off.
     reaches: dict[int, float] = field(default_factory=dict)
+    # For some readings, how far each output may be off where the value is unknown.
+    unknown_deviations: dict[int, np.ndarray] = field(default_factory=dict)
 
     def outputs(self, rows: Any) -> np.ndarray:
         """Return the outputs for rows that were read, of shape (rows, outputs)."""
@@ -79,10 +82,12 @@ class Model:
             for place, reach in self.reaches.items():
                 excess = cast(TableEncoder, self.encoder).readings[place].excess(part.read[place])
                 margins += reach * excess
+            variances = np.zeros(part.outputs.shape)
+            for place, deviations in self.unknown_deviations.items():
+                variances[is_unknown(part.read[place][part.rows])] += deviations**2
             numbers, codes = self.encoder.clues(part.inputs)
-            bounds.append(
-                own.intervals(part.outputs, [*numbers, *codes], coverage, sizes, margins[part.rows])
-            )
+            widening = sizes, margins[part.rows], np.sqrt(variances)
+            bounds.append(own.intervals(part.outputs, [*numbers, *codes], coverage, *widening))
             places.append(np.arange(rows.shape[0])[part.rows])
         return np.concatenate(bounds)[np.argsort(np.concatenate(places))]
 

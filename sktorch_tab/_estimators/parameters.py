@@ -119,6 +119,7 @@ ALLOWED: dict[str, list[Any]] = {
     ],
     "n_layers": ["auto", COUNT],
     "n_members": [COUNT],
+    "non_negative": ["auto", FLAG],
     "numeric_encoding": ["auto", "standard", "none"],
     "optimizer": [
         "auto",

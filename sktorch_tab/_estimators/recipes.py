@@ -16,8 +16,11 @@ from sktorch_tab._training.ridge import solve_linear
 from sktorch_tab._training.trainer import rebuild
 
 MAX_WHITENED, WHITENING_ROWS = 1024, 20_000
-# A linear recipe is solved for up to this many features.
-MAX_SOLVED = 1000
+# The members share one whitening, so it sees their held-out rows. With this many rows for each
+# number, no row has a say in how it is whitened itself, and new rows fare as held-out ones do.
+ROWS_PER_WHITENED = 10
+# A linear recipe is solved for up to this many features or rows, and never for more features.
+MAX_SOLVED, MAX_SOLVED_FEATURES = 1000, 4000
 # A linear recipe has next to no noise of its own, which flatters it beside a single member of the
 # others. So it only counts from this weight on.
 MIN_FIXED_SHARE = 0.4
@@ -32,12 +35,13 @@ class Recipe:
     layers: tuple[float, ...] = (1, 1)
     multiplies: bool = False
 
-    def arguments(self, usual: dict[str, Any], sets_layers: bool) -> dict[str, Any]:
+    def arguments(self, usual: dict[str, Any], sets_layers: bool, n_rows: float) -> dict[str, Any]:
         """Return the arguments of this recipe's path. Numbers without knots stay as they are."""
         own: dict[str, Any] = {"whitens": False, "multiplies": False}
         if usual["knots"] is not None:
             own["knots"] = [thinned(knots, self.n_ramps) for knots in usual["knots"]]
-            own["whitens"] = self.whitens and 1 < usual["n_numbers"] <= MAX_WHITENED
+            most = min(MAX_WHITENED, n_rows / ROWS_PER_WHITENED)
+            own["whitens"] = self.whitens and 1 < usual["n_numbers"] <= most
         if sets_layers:
             own["hidden_layer_sizes"] = [
                 round(f * usual["hidden_layer_sizes"][0]) for f in self.layers
@@ -72,9 +76,11 @@ EFFORTS = {
 }
 
 
-def linear_recipes(usual: dict[str, Any]) -> list[dict[str, Any]]:
+def linear_recipes(usual: dict[str, Any], n_rows: int) -> list[dict[str, Any]]:
     """Return the arguments of a path that is solved, not trained, if the inputs allow one."""
-    if not 0 < usual["n_numbers"] + sum(usual["cardinalities"]) <= MAX_SOLVED or usual["n_tokens"]:
+    n_features = usual["n_numbers"] + sum(usual["cardinalities"])
+    is_small = min(n_features, n_rows) <= MAX_SOLVED and n_features <= MAX_SOLVED_FEATURES
+    if not n_features or not is_small or usual["n_tokens"]:
         return []
     flags = [0] * len(usual["cardinalities"])
     return [

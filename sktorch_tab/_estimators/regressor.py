@@ -1,7 +1,7 @@
 """What makes an estimator a regressor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from sktorch_tab._estimators.base import NeuralEstimator
 from sktorch_tab._estimators.foreign_keywords import explains_keywords
-from sktorch_tab._estimators.parameters import SHARE, check_value
+from sktorch_tab._estimators.parameters import SHARE, check_value, is_auto
 from sktorch_tab._estimators.raw_rows import RawRows
 from sktorch_tab._heads.numbers import LOSSES, Numbers
 
@@ -21,9 +21,19 @@ class Regression:
 
     loss: type[Numbers]
     options: dict[str, Any] = field(default_factory=dict)
+    non_negative: bool | str = False
+    has_fallback = True
 
     def learn_head(self, rows: RawRows, classes: Any) -> Numbers:
-        return self.loss.learn(rows.y, rows.weights, **self.options)
+        head = self.loss.learn(rows.y, rows.weights, **self.options)
+        return self.updated(replace(head, non_negative=bool(self.non_negative)), rows)
+
+    def updated(self, head: Numbers, rows: RawRows) -> Numbers:
+        """With "auto", a negative target lifts the floor."""
+        if not is_auto(self.non_negative):
+            return head
+        is_allowed = (head.columns(rows.y, "y") >= 0).all(0)
+        return replace(head, non_negative=is_allowed & head.non_negative)
 
     def row_weights(self, head: Numbers, rows: RawRows) -> np.ndarray | None:
         return rows.weights
@@ -35,6 +45,7 @@ class Regressor(RegressorMixin, NeuralEstimator):
     loss: str = "squared_error"
     quantile: float | Sequence[float] | None = None
     power: float | None = None
+    non_negative: bool | str = "auto"
 
     def predict(self, X: Any) -> np.ndarray:
         """Return predictions of shape (n_samples,), or with a column a target or quantile."""
@@ -49,8 +60,9 @@ class Regressor(RegressorMixin, NeuralEstimator):
         """Return bounds that hold the share `coverage` of new targets.
 
         They come from the errors on the rows that `fit` held out, and each side is wider where
-        its errors were larger. They widen for a time after the last in `fit`, and for a number
-        beyond its range. With a list as `quantile`, they lie around the one nearest the median.
+        its errors were larger. They widen for a time after the last in `fit`, a number beyond its
+        range, a new category, and a value that is missing for the first time. With a list as
+        `quantile`, they lie around the one nearest the median.
 
         Returns
         -------
@@ -70,6 +82,14 @@ class Regressor(RegressorMixin, NeuralEstimator):
         return self._partial_fit(X, y, None, sample_weight)
 
     @property
+    def resolved_params_(self) -> dict[str, Any]:
+        """What each parameter that can be "auto" came to."""
+        head = self._head
+        floored = (np.maximum(head.floors, head.floor) >= 0)[head.anchors].tolist()
+        is_uniform = len(set(floored)) == 1
+        return super().resolved_params_ | {"non_negative": floored[0] if is_uniform else floored}
+
+    @property
     def _head(self) -> Numbers:
         return cast(Numbers, self._fitted.head)
 
@@ -84,7 +104,9 @@ class Regressor(RegressorMixin, NeuralEstimator):
             raise ValueError(
                 f"{option}={given[option]} needs loss={owners[option]!r}, not {self.loss!r}."
             )
-        return Regression(LOSSES[self.loss], given)
+        # A floor would bend a plain linear model, whose coefficients users read.
+        is_plain = is_auto(self.non_negative) and self._input().is_linear
+        return Regression(LOSSES[self.loss], given, False if is_plain else self.non_negative)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

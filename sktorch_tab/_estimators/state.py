@@ -97,6 +97,7 @@ class StoredModel:
     forecast: Forecast | None = None
     later_network: StoredNetwork | None = None
     reaches: dict[int, float] = field(default_factory=dict)
+    unknown_deviations: dict[int, np.ndarray] = field(default_factory=dict)
 
 
 @stored("estimator")
@@ -243,6 +244,7 @@ def _stored_model(model: Model) -> StoredModel:
         forecast=model.forecast,
         later_network=StoredNetwork.of(model.later_net) if model.later_net else None,
         reaches=model.reaches,
+        unknown_deviations=model.unknown_deviations,
     )
 
 
@@ -256,4 +258,5 @@ def _restored_model(stored: StoredModel, estimator: Any) -> Model:
         forecast=stored.forecast,
         later_net=later.restored(stored.encoder, stored.head, plan) if later else None,
         reaches=stored.reaches,
+        unknown_deviations=stored.unknown_deviations,
     )

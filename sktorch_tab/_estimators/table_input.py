@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,9 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from sktorch_tab._estimators.chosen_columns import chosen_positions
 from sktorch_tab._estimators.constraints import monotone_arguments, read_signs
+from sktorch_tab._estimators.fallback import LinearModel
 from sktorch_tab._estimators.forecasting import coarse_in_time, with_forecast
-from sktorch_tab._estimators.input import Input, Job
+from sktorch_tab._estimators.input import Input, Job, Trained
 from sktorch_tab._estimators.model import Model
 from sktorch_tab._estimators.parameters import Parameters, decided, is_auto, layer_sizes
 from sktorch_tab._estimators.raw_rows import RawRows
@@ -35,6 +37,7 @@ from sktorch_tab._inputs.tables.target_means import Supervision
 from sktorch_tab._inputs.tables.text import TextColumn
 from sktorch_tab._inputs.tables.times import TimeColumn
 from sktorch_tab._inspection.importances import importances
+from sktorch_tab._inspection.unknown_values import blank_row, unknown_counts, unknown_deviations
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
@@ -60,16 +63,6 @@ AMPLE_ROWS = 20
 # A target that follows one column in a line spans this many spreads over that column's range.
 # Beyond the range, even a column that did not matter counts for `MIN_SHARE` of the importance.
 RANGE_SPREADS, MIN_SHARE = 3.5, 0.001
-# A recipe in closed form could obey none of these.
-NOT_FOR_A_SOLVED_PATH = (
-    "hidden_layer_sizes",
-    "dropout",
-    "embedding_dim",
-    "learning_rate",
-    "max_epochs",
-    "numeric_encoding",
-    "weight_decay",
-)
 
 
 class TableParameters(Parameters):
@@ -101,7 +94,6 @@ class TableInput(Input):
             params.hidden_layer_sizes
         )
         self.constraints, self.signs = constraints, dict[int, int]()
-        self.may_stretch = not self.is_linear
 
     def cv(self) -> Any:
         return self.params.cv
@@ -160,6 +152,8 @@ class TableInput(Input):
         )
         learnt = self.surveyed.learn(lesson, supervision, self.dtype)
         self.read = self.surveyed.read if self.surveyed.values_of(TimeColumn) else {}
+        self.n_unknown = unknown_counts(self.surveyed.read)
+        self.blank = blank_row(learnt[0], rows.X, self.n_unknown)
         del self.surveyed  # It is as large as the table.
         return learnt
 
@@ -187,22 +181,33 @@ class TableInput(Input):
     def build(self, job: Job) -> tuple[MemberNet, Mixer | None]:
         params, training, held = self.params, job.training, job.held
         # Recipes are weighed on held-out rows, and are one of the default optimizer's tricks.
-        has_a_say = job.plan.patience or training.trains is not None
-        if not (self.effort and self._is_ensemble and held and has_a_say):
+        if not (self.effort and self._is_ensemble and held):
             return super().build(job)
         usual = with_defaults(EmbeddingMLP, job.arguments)
         shared = {name: usual.pop(name) for name in ("output_bias", "seed")}
         recipes = [
-            recipe.arguments(usual, is_auto(params.hidden_layer_sizes))
+            recipe.arguments(usual, is_auto(params.hidden_layer_sizes), training.evidence.n_rows)
             for recipe in self.effort.recipes
         ]
-        may_solve = all(is_auto(getattr(params, name)) for name in NOT_FOR_A_SOLVED_PATH)
-        # A checkpoint has to fit a later fit too, which may set those parameters.
-        if may_solve and not self.signs and not uses_checkpoints(params.callbacks or ()):
-            recipes += linear_recipes(usual)
+        if is_auto(params.hidden_layer_sizes) and not self.signs:
+            recipes += linear_recipes(usual, len(training))
         net = job.net(Mixture, {"recipes": recipes, **shared})
         barred = means_beside_codes(job.encoder.layout)
         return net, prepare(net, job.head, training, held, self.effort, barred)
+
+    def train(self, job: Job, score: Callable[[np.ndarray], float] | None) -> Trained:
+        net, mixer = self.build(job)
+        linear = None
+        for place, outputs in mixer.fixed.items() if mixer else ():
+            arguments = net.get_params_for("module") | {"recipes": [net.module__recipes[place]]}
+            alone = job.net(Mixture, arguments)
+            alone.module_.eval().recipes[0].take_over(net.module_.recipes[place])
+            linear = LinearModel(alone, outputs.T.numpy())
+        best_epoch, _ = train(net, job.plan, job.training, job.held, score=score, mixer=mixer)
+        if linear:
+            linear = replace(linear, weight=float(net.module_.shares[-1]))
+            linear.net.history = net.history
+        return Trained(net, job.plan, best_epoch, linear=linear)
 
     def finish(self, net: MemberNet) -> None:
         # A checkpoint has to fit the net that the model keeps.
@@ -210,13 +215,16 @@ class TableInput(Input):
             drop_unused(net)
 
     def resolved(self, encoder: TableEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
-        arguments = arguments.get("recipes", [arguments])[0]
+        paths = arguments.get("recipes", [arguments])
+        kinds = ["network" if path["hidden_layer_sizes"] else "linear" for path in paths]
+        arguments = paths[0]
         names = {reading.position: reading.name for reading in encoder.readings}
         widths = zip(encoder.layout.codes, arguments["embedding_dim"], strict=True)
         return {
             "hidden_layer_sizes": tuple(arguments["hidden_layer_sizes"]),
             "embedding_dim": {names[block.columns[0]]: width or "flags" for block, width in widths},
             "numeric_encoding": decided(self.params.numeric_encoding, "ramps"),
+            "sub_models": tuple(kinds),
         }
 
     def make_room(self, net: MemberNet, encoder: TableEncoder) -> bool:
@@ -239,8 +247,17 @@ class TableInput(Input):
             reaches = {
                 i: RANGE_SPREADS * max(float(shares[c.position]), MIN_SHARE) ** 0.5 for i, c in used
             }
-            model = replace(model, reaches=reaches)
-        if not (self.read and self._is_ensemble and params.cv is not None):
+            deviations = unknown_deviations(
+                model.net.module_,
+                encoder,
+                rows.inputs,
+                self.blank,
+                self.n_unknown,
+                shares,
+                rng.spawn(1)[0],
+            )
+            model = replace(model, reaches=reaches, unknown_deviations=deviations)
+        if not (self.read and self.effort and not self.is_linear and params.cv is not None):
             return model
 
         # A level that followed a constrained column, as a time or a series, could break its order.

@@ -21,6 +21,7 @@ from sktorch_tab._export.onnx_sources import cannot_express, flat_steps, raw_sou
 from sktorch_tab._heads.error_terms import GraphClues
 from sktorch_tab._heads.numbers import Numbers
 from sktorch_tab._inputs.tables.encoder import TableEncoder
+from sktorch_tab._inspection.unknown_values import onnx_is_unknown
 from sktorch_tab._training.inference import chunk_rows
 from sktorch_tab.nn._layers import ONNX_OPSET
 
@@ -99,10 +100,16 @@ def _add_interval(
         reading = cast(TableEncoder, fitted.encoder).readings[place]
         if excess := reading.onnx_excess(graph, read[place]):
             margins = graph("Add", margins, graph("Mul", excess, float(reach)))
-    bounds = head.onnx_intervals(graph, outputs, clues[0], coverage, 1.0, margins)
+    variances = graph("Mul", outputs, 0.0)
+    for place, own in fitted.unknown_deviations.items():
+        is_categorical = bool(cast(TableEncoder, fitted.encoder).readings[place].known_levels())
+        is_unknown = onnx_is_unknown(graph, read[place], is_categorical)
+        variances = graph("Add", variances, graph("Where", is_unknown, own**2, 0.0))
+    deviations = graph("Sqrt", variances)
+    bounds = head.onnx_intervals(graph, outputs, clues[0], coverage, 1.0, margins, deviations)
     if forecast := fitted.forecast:
-        own, sizes = replace(head, errors=forecast.errors), forecast.onnx_error_sizes(graph, read)
-        later = own.onnx_intervals(graph, outputs, clues[1], coverage, sizes, margins)
+        head, sizes = replace(head, errors=forecast.errors), forecast.onnx_error_sizes(graph, read)
+        later = head.onnx_intervals(graph, outputs, clues[1], coverage, sizes, margins, deviations)
         is_later = forecast.onnx_is_later(graph, read)
         if len(head.interval_shape) > 1:
             is_later = graph("Unsqueeze", is_later, [2])

@@ -1,6 +1,7 @@
 """The heads of classifiers: one class for each row, or any number of labels."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import special
-from scipy.optimize import minimize_scalar
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
@@ -16,14 +16,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from sktorch_tab._graph import Graph
+from sktorch_tab._heads.calibration import fit_line
 from sktorch_tab._heads.head import MAX_SUMMARIES, Checkup, Head, Outcome
+from sktorch_tab._inputs.evidence import Evidence
 from sktorch_tab._inputs.targets import read_target, read_weights
 from sktorch_tab._storage.records import stored
 
 MAX_CLASSES = 10_000
-_LOG_TEMPERATURES = (np.log(0.25), np.log(8.0))
-# Holds the temperature near one where few rows were held out, in nats for a factor of e.
-_TEMPERATURE_PRIOR = 1.0
+# The bounds on the inverse of the temperature, and the deviation expected of its logarithm.
+_FACTORS, _FACTOR_PRIOR = (0.05, 4.0), 1.0
 # Holds a logit's shift near zero where the classes are all but separate, in rows.
 _SHIFT_PRIOR = 1.0
 _NEWTON_STEPS = 6
@@ -79,7 +80,8 @@ class Probabilities(Head):
     def checked(self, checkup: Checkup) -> Self:
         if not checkup.held:
             return replace(self, shift=0.0)
-        temperature = self._best_temperature(checkup.held) / checkup.disagreement().mean()
+        factor = fit_line(self, checkup.held, _FACTORS, _FACTOR_PRIOR).factor
+        temperature = 1 / (factor.item() * checkup.disagreement().mean())
         return replace(self, temperature=float(temperature))._balanced(checkup.whole())
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
@@ -89,18 +91,6 @@ class Probabilities(Head):
         """Return what `corrected` gives."""
         graph.metadata["classes"] = self.classes.tolist()
         return graph("Add", graph("Div", outputs, self.temperature), self.shift)
-
-    def _best_temperature(self, held: Outcome) -> float:
-        def objective(log_temperature: float) -> float:
-            prior = _TEMPERATURE_PRIOR * log_temperature**2 / held.evidence.n_rows
-            return (
-                self.mean_loss(replace(held, outputs=held.outputs / np.exp(log_temperature)))
-                + prior
-            )
-
-        # Rounding keeps the last digits of the sums above out of the model.
-        found = minimize_scalar(objective, bounds=_LOG_TEMPERATURES, options={"xatol": 1e-3})
-        return float(np.exp(round(found.x, 3)))
 
     def _balanced(self, rows: Outcome) -> Self:
         """Return the head whose mean probability of each class is that class's share."""
@@ -168,6 +158,21 @@ class Classes(Probabilities):
         losses = -logs.gather(1, targets.expand(outputs.shape[0], 1, -1)).squeeze(1)
         return losses.lerp(-logs.mean(1), smoothing) if smoothing else losses
 
+    def calibration_loss(
+        self, targets: np.ndarray, evidence: Evidence
+    ) -> Callable[[Tensor], Tensor]:
+        """Each class has the doubt of a part of a row, and two classes that of one row each."""
+        counts = self.shares(targets, evidence.shares) * evidence.n_rows
+        doubts = torch.tensor(2 / self.n_outputs / (counts + 2))[targets]
+        known, shares = torch.tensor(targets)[None], torch.tensor(evidence.shares)
+
+        def loss(outputs: Tensor) -> Tensor:
+            own = outputs.gather(0, known)[0]
+            others = outputs.scatter(0, known, -torch.inf).logsumexp(0)
+            return (functional.softplus(others - own) + doubts * (own - others)) @ shares
+
+        return loss
+
     def hits(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs.max(1).indices == targets).sum()
 
@@ -220,6 +225,14 @@ class Labels(Probabilities):
         return functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none").mean(
             1
         )
+
+    def calibration_loss(
+        self, targets: np.ndarray, evidence: Evidence
+    ) -> Callable[[Tensor], Tensor]:
+        """The rows with a label have the doubt of one row, and so have those without it."""
+        counts = self.shares(targets, evidence.shares) * evidence.n_rows
+        smoothed = np.where(targets, 1 - 1 / (counts + 2), 1 / (evidence.n_rows - counts + 2))
+        return super().calibration_loss(smoothed, evidence)
 
     @staticmethod
     def read_out(outputs: Tensor) -> Tensor:

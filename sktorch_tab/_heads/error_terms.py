@@ -12,6 +12,7 @@ from sktorch_tab._storage.records import stored
 N_BEST, N_STEPS = 8, 7
 # With this many rows the evidence must be one higher: a few large errors then pass for a pattern.
 FEW_ROWS = 500
+MIN_BIN_ROWS = 30
 
 
 class Taste(NamedTuple):
@@ -143,6 +144,8 @@ def _quantile_bins(values: np.ndarray, counts: tuple[int, ...]) -> list[np.ndarr
         edges = ordered[np.arange(1, n_bins) * len(values) // n_bins]
         # A value that many rows share gets a bin of its own.
         shared = edges[1:][edges[1:] == edges[:-1]]
+        # So does the lowest, which is the count of every unseen category.
+        shared = np.r_[shared, np.intersect1d(ordered[0], ordered[MIN_BIN_ROWS:][:1])]
         edges = np.unique(np.r_[edges, np.nextafter(shared, np.inf)])
         ways.append(edges.searchsorted(values, "right"))
     return ways

@@ -94,11 +94,21 @@ class Head(ABC):
         Each is zero for a perfect prediction, so that relative gains mean something.
         """
 
+    def each_loss(self, outcome: Outcome) -> np.ndarray:
+        """Return the loss of each row."""
+        outputs = torch.tensor(outcome.outputs.T[None], dtype=torch.float64)
+        return self.losses(outputs, torch.tensor(outcome.targets), 0.0)[0].numpy()
+
     def mean_loss(self, outcome: Outcome) -> float:
         """Return the weighted mean of the losses."""
-        outputs = torch.tensor(outcome.outputs.T[None], dtype=torch.float64)
-        losses = self.losses(outputs, torch.tensor(outcome.targets), 0.0)
-        return outcome.evidence.mean(losses[0].numpy())
+        return outcome.evidence.mean(self.each_loss(outcome))
+
+    def calibration_loss(
+        self, targets: np.ndarray, evidence: Evidence
+    ) -> Callable[[Tensor], Tensor]:
+        """Return the mean loss for calibration, as a function of outputs: (outputs, rows)."""
+        known, shares = torch.tensor(targets), torch.tensor(evidence.shares)
+        return lambda outputs: self.losses(outputs[None], known, 0.0)[0] @ shares
 
     def corrected(self, outputs: np.ndarray) -> np.ndarray:
         """Return the outputs after calibration, but before any link."""

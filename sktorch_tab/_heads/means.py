@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from sktorch_tab._graph import Graph
 from sktorch_tab._heads.bends import Bends
+from sktorch_tab._heads.calibration import fit_line
 from sktorch_tab._heads.head import Checkup, Outcome
 from sktorch_tab._heads.numbers import Numbers
 
@@ -24,12 +25,13 @@ SLOPE_PRIOR, SLOPES = 0.5, (0.25, 2.0)
 BALANCE_MEMORY = 4000
 # In means, what is added to targets so that a zero has a logarithm.
 ZERO_OFFSET, MAX_STEP = 0.1, 4.0
-_SCORING_STEPS = 6
+# Newton's steps towards the targets' total, of which more than one matter only at a floor.
+BALANCE_STEPS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mean(Numbers):
-    """Outputs that are stretched by `slope`, bent by `bends` and moved by `shift`."""
+    """Outputs that are stretched by `slope` and moved by `shift`. Only older files have `bends`."""
 
     slope: np.ndarray | float = 1.0
     bends: Bends | None = None
@@ -62,11 +64,6 @@ class Mean(Numbers):
             misses = np.abs(self.errors_of(held)).mean(1)
             held = replace(held, evidence=held.evidence.clustered(misses))
             head = replace(head, slope=self._best_slopes(held, checkup.disagreement()))
-            means = head.balanced(held).linked(held.outputs)
-            errors, growth = held.targets - means, head.growth(means)
-            head = replace(
-                head, bends=Bends.learn(held.outputs * head.slope, errors, growth, held.evidence)
-            )
         if self.errors and not held:
             head = replace(head, errors=[model.for_refit() for model in self.errors])
         if checkup.may_balance:
@@ -75,12 +72,19 @@ class Mean(Numbers):
 
     def balanced(self, rows: Outcome, gain: float = 1.0) -> Self:
         """Return the head that closes the share `gain` of the gap to the targets' total."""
-        wanted, found = (
-            rows.evidence.shares @ y for y in (rows.targets, self.linked(rows.outputs))
-        )
-        return replace(
-            self, shift=self.shift + self.shift_between(found, found + gain * (wanted - found))
-        )
+        head, shares, floors = self, rows.evidence.shares, self.encoded_floors
+        start = shares @ np.maximum(self.linked(rows.outputs), floors)
+        wanted = start + gain * (shares @ rows.targets - start)
+        for _ in range(BALANCE_STEPS):
+            means = head.linked(rows.outputs)
+            moving = shares @ (means >= floors)
+            step = self.shift_between(shares @ np.maximum(means, floors), wanted)
+            # No shift reaches a total below the floor, which non_negative=True may ask for.
+            step = np.where(wanted > floors, step / np.maximum(moving, 0.1), 0)
+            head = replace(head, shift=head.shift + step)
+            if (means + step >= floors).all():
+                break
+        return head
 
     def shift_between(self, found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Return the shift that takes a mean prediction from `found` to `wanted`."""
@@ -101,23 +105,19 @@ class Mean(Numbers):
         )
 
     def _best_slopes(self, held: Outcome, disagreement: np.ndarray) -> np.ndarray:
-        """Fit a slope and a shift by Fisher scoring, and trust the slope as far as it is sure."""
-        outputs, weights = held.outputs, held.evidence.shares
-        slopes, shifts = np.ones(self.n_outputs), np.zeros(self.n_outputs)
-        for _ in range(_SCORING_STEPS):
-            means = replace(self, slope=slopes, shift=shifts).linked(outputs)
-            growth, variance = self.growth(means), self.noise(means) ** 2
-            scores, information = (held.targets - means) * growth / variance, growth**2 / variance
-            center = weights @ (information * outputs) / (weights @ information)
-            spread = weights @ (information * (outputs - center) ** 2) + 1e-12
-            pulls = scores * (outputs - center) / spread
-            step = (slopes + weights @ pulls).clip(*SLOPES) - slopes
-            slopes = slopes + step
-            shifts = (
-                shifts + (weights @ scores / (weights @ information)).clip(-1, 1) - step * center
-            )
-        errors = np.array([held.evidence.error(pull) for pull in pulls.T]) * disagreement
-        belief = SLOPE_PRIOR**2 / (SLOPE_PRIOR**2 + errors**2)
+        """Return the best slopes, shrunk towards one by their standard errors.
+
+        Those are sandwich estimates, which hold for the heavy tails of claims too.
+        """
+        slopes, shifts = fit_line(self, held, SLOPES, prior=np.inf)
+        means = replace(self, slope=slopes, shift=shifts).linked(held.outputs)
+        growth, variance = self.growth(means), self.noise(means) ** 2
+        weights = held.evidence.shares[:, None] * growth**2 / variance
+        centred = held.outputs - np.average(held.outputs, 0, weights)
+        scores = (held.targets - means) * growth / variance * centred
+        information = (weights * centred**2).sum(0) + 1e-12
+        errors = np.array([held.evidence.error(own) for own in scores.T]) / information
+        belief = SLOPE_PRIOR**2 / (SLOPE_PRIOR**2 + (errors * disagreement) ** 2)
         return 1 + belief * ((slopes * disagreement).clip(*SLOPES) - 1)
 
 
@@ -145,6 +145,10 @@ class LogMean(Mean):
 
     def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(y.shape[1]), super().scale_of(y, weights)[0]
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        means = super().baseline(targets, weights)
+        return np.log(np.where(self.spread, np.maximum(means, 1e-6), 1))
 
     def linked(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(self.corrected(outputs).clip(-self.max_log, self.max_log))
@@ -185,7 +189,8 @@ class Poisson(LogMean):
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logs = outputs.clamp(-self.max_log, self.max_log)
-        return logs.exp() - targets * (logs + 1) + targets.xlogy(targets)
+        # Unclamped, the second term brings back an output that has gone far too low.
+        return logs.exp() - targets * (outputs.minimum(logs) + 1) + targets.xlogy(targets)
 
     def noise_power(self) -> float:
         return 0.5

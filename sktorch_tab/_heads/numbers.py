@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array
 from torch import Tensor
@@ -33,6 +34,7 @@ class Numbers(Head):
     center: np.ndarray
     spread: np.ndarray  # Zero for a constant target, which is then predicted exactly.
     errors: list[ErrorModel] | None = None  # One for each target, if rows were held out.
+    non_negative: np.ndarray | bool = False  # Whether each output's answers stop at zero.
 
     @classmethod
     def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Numbers:
@@ -79,6 +81,16 @@ class Numbers(Head):
         return self.lowest
 
     @property
+    def floors(self) -> np.ndarray:
+        """The lowest answer for each output, in the user's units."""
+        return np.where(self.non_negative, 0.0, np.full(self.n_outputs, -np.inf))
+
+    @property
+    def encoded_floors(self) -> np.ndarray:
+        """The same on the scale of the encoded target."""
+        return np.where(self.spread, self._scaled(self.floors), -np.inf)
+
+    @property
     def anchors(self) -> list[int]:
         """For each target, the output around which its intervals lie."""
         return list(range(self.n_outputs))
@@ -104,7 +116,7 @@ class Numbers(Head):
         return (y - self.center) / np.where(self.spread, self.spread, 1)
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        return np.zeros(self.n_outputs)
+        return np.average(targets, 0, weights)
 
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
         return list(targets.T[:MAX_SUMMARIES])
@@ -119,7 +131,8 @@ class Numbers(Head):
     def checked(self, checkup: Checkup) -> Self:
         if not checkup.held:
             return self
-        return replace(self, errors=self.error_models(checkup.held, checkup.clues()))
+        held = replace(checkup.held, evidence=checkup.held.evidence.trimmed())
+        return replace(self, errors=self.error_models(held, checkup.clues()))
 
     def errors_of(self, rows: Outcome) -> np.ndarray:
         """Return the errors in units of the noise that the loss expects."""
@@ -166,7 +179,7 @@ class Numbers(Head):
 
     def values(self, outputs: np.ndarray) -> np.ndarray:
         """Return each output in the user's units."""
-        return self.linked(outputs) * self.spread + self.center
+        return np.maximum(self.linked(outputs) * self.spread + self.center, self.floors)
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         values = self.values(outputs)
@@ -183,17 +196,23 @@ class Numbers(Head):
         coverage: float,
         sizes: Any = 1.0,
         margins: Any = 0.0,
+        deviations: Any = 0.0,
     ) -> np.ndarray:
         """Return bounds of shape (rows, 2), or (rows, targets, 2).
 
         Each row's errors are `sizes` times the usual, and its bounds `margins` spreads further out.
+        `deviations` are those of further normal errors in the outputs, which add in quadrature.
         """
         means, bounds = self.linked(outputs), []
+        reach = special.ndtri((1 + coverage) / 2) * deviations
+        further = np.stack([self.linked(outputs + side * reach) - means for side in (-1, 1)], 2)
         for output, model in self._error_models():
             mean = means[:, output]
             errors = model.bounds([mean, *clues], coverage) * (self.noise(mean) * sizes)[:, None]
-            ends = mean[:, None] + errors + np.multiply.outer(margins, [-1, 1])
-            bounds.append(np.maximum(ends * self.spread[output] + self.center[output], self.floor))
+            added = np.hypot(errors, further[:, output]) - np.abs(errors)
+            ends = mean[:, None] + errors + (added + np.reshape(margins, (-1, 1))) * [-1, 1]
+            ends = ends * self.spread[output] + self.center[output]
+            bounds.append(np.maximum(ends, max(self.floor, self.floors[output])))
         return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
 
     def onnx_intervals(
@@ -204,16 +223,23 @@ class Numbers(Head):
         coverage: float,
         sizes: Any,
         margins: Any,
+        deviations: Any,
     ) -> str:
         """Return what `intervals` gives. `sizes` and `margins` are numbers or columns."""
         means, bounds = self.onnx_linked(graph, outputs), []
+        reach = graph("Mul", deviations, special.ndtri((1 + coverage) / 2))
+        moved = [self.onnx_linked(graph, graph(side, outputs, reach)) for side in ("Sub", "Add")]
         for output, model in self._error_models():
-            mean = graph("Gather", means, [output], axis=1)
+            mean, *sides = (graph("Gather", each, [output], axis=1) for each in (means, *moved))
             size = graph("Mul", graph("Pow", mean, self.noise_power()), sizes)
             errors = graph("Mul", model.to_onnx(graph, mean, clues, coverage), size)
-            ends = graph("Add", graph("Add", mean, errors), graph("Mul", margins, [-1.0, 1.0]))
+            further = graph("Sub", graph("Concat", *sides, axis=1), mean)
+            squares = graph("Add", graph("Mul", errors, errors), graph("Mul", further, further))
+            added = graph("Sub", graph("Sqrt", squares), graph("Abs", errors))
+            added = graph("Mul", graph("Add", added, margins), [-1.0, 1.0])
+            ends = graph("Sum", mean, errors, added)
             ends = graph("Add", graph("Mul", ends, self.spread[output]), self.center[output])
-            bounds.append(graph("Max", ends, self.floor))
+            bounds.append(graph("Max", ends, max(self.floor, self.floors[output])))
         if len(bounds) == 1:
             return bounds[0]
         return graph("Concat", *(graph("Unsqueeze", ends, [1]) for ends in bounds), axis=1)
@@ -233,9 +259,8 @@ class Numbers(Head):
 
     def onnx_values(self, graph: Graph, outputs: str) -> str:
         """Return what `values` gives."""
-        return graph(
-            "Add", graph("Mul", self.onnx_linked(graph, outputs), self.spread), self.center
-        )
+        scaled = graph("Mul", self.onnx_linked(graph, outputs), self.spread)
+        return graph("Max", graph("Add", scaled, self.center), self.floors)
 
     def to_onnx(self, graph: Graph, outputs: str) -> None:
         values = self.onnx_values(graph, outputs)

@@ -1,6 +1,7 @@
 """Losses that estimate a quantile of the target."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,11 @@ class Quantile(Numbers):
         distances = np.abs(y - center)
         typical = np.quantile(distances, 0.7, axis=0, weights=weights, method="inverted_cdf")
         return center, np.where(typical, typical, distances.max(0))
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        levels = np.broadcast_to(getattr(self, "levels", self.quantile), self.n_outputs)
+        quantile = partial(np.quantile, weights=weights, method="inverted_cdf")
+        return np.array(list(map(quantile, targets.T, levels, strict=True)))
 
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
         return super().summaries(targets.clip(-MAX_SUMMARY, MAX_SUMMARY))

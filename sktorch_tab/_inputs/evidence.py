@@ -1,6 +1,6 @@
 """How much some rows can tell, given their weights and their copies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,8 @@ import pandas as pd
 
 # Groups count as single rows once they raise a standard error by this factor.
 CLUSTERED, MIN_GROUPS = 1.4, 3
+# A tail's quantile needs about this many rows, so that many share the highest weight.
+HEAVIEST_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class Evidence:
             return self
         grouped = Evidence(self.shares, pd.factorize(self.groups)[0])
         return grouped if grouped.error(values) > CLUSTERED * self.error(values) else self
+
+    def trimmed(self) -> Evidence:
+        """Return evidence in which no few rows outweigh all the others."""
+        if self.n_rows >= 2 * HEAVIEST_ROWS:
+            return self
+        shares = self.shares.clip(max=np.sort(self.shares)[-HEAVIEST_ROWS:][0])
+        return replace(self, shares=shares / shares.sum())
 
     @property
     def n_rows(self) -> float:

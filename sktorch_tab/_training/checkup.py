@@ -1,5 +1,7 @@
 """What a trained network shows of itself, gathered for its head."""
 
+from functools import cache
+
 import numpy as np
 
 from sktorch_tab._heads.head import Checkup, Outcome
@@ -35,7 +37,7 @@ def check_up(
         else None,
         whole=lambda: outcome(module, rows, device),
         clues=clues,
-        disagreement=lambda: _disagreement(module, rows, device),
+        disagreement=cache(lambda: _disagreement(module, rows, device)),
         may_stretch=may_stretch,
         may_balance=may_balance,
     )

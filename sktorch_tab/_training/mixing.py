@@ -38,9 +38,8 @@ class Mixer:
         self.fixed, self.min_share, self.n_rows = fixed, min_share, held.evidence.n_rows
         n_kept = max(MAX_VALUES // n_outputs, MIN_ROWS)
         self.rows = np.sort(np.random.default_rng(0).permutation(len(held))[:n_kept])
-        self.targets = torch.from_numpy(held.y[self.rows])
-        weights = held.evidence.shares[self.rows]
-        self.weights = torch.from_numpy(weights / weights.sum())
+        self.targets = held.y[self.rows]
+        self.evidence = held.evidence_at(held.positions[self.rows])
         self.logits: dict[int, float] = {}
         self.log_scale, self.misses = 0.0, dict[int, int]()
 
@@ -72,16 +71,14 @@ class Mixer:
         rows = torch.from_numpy(self.rows)
         outputs = torch.stack([values[:, rows] for values in each.values()])
         # A classifier's loss is in nats already, and a regressor's is in units of its variance.
-        lowest = float((head.losses(outputs, self.targets, 0.0) @ self.weights).min())
+        loss_of = head.calibration_loss(self.targets, self.evidence)
+        lowest = min(float(loss_of(own)) for own in outputs)
         unit = 1.0 if head.is_classifier else 2 * lowest + 1e-12
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             shares, scale = softmax(point[:-1]), np.exp(point[-1] * head.is_classifier)
             factors = torch.from_numpy(shares * scale).requires_grad_()
-            loss = (
-                head.losses(torch.tensordot(factors, outputs, 1)[None], self.targets, 0.0)[0]
-                @ self.weights
-            )
+            loss = loss_of(torch.tensordot(factors, outputs, 1))
             slopes = (
                 torch.autograd.grad(loss, factors)[0].numpy() * shares * scale * self.n_rows / unit
             )

@@ -1,40 +1,47 @@
-"""A linear recipe in closed form: a ridge regression for each member, on that member's rows."""
+"""The linear sub-model: a ridge regression for each member, solved on that member's rows.
+
+Each Newton step on the head's loss is a weighted least-squares problem. One step from the best
+constant is exact for squared errors, and a good direction for classes and quantiles. Under a log
+link the steps are repeated, which is the iteratively reweighted least squares of a generalised
+linear model. The held-out rows choose the penalty, and then a factor on the outputs.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from sktorch_tab._heads.calibration import fit_line
 from sktorch_tab._heads.head import Head, Outcome
+from sktorch_tab._heads.means import LogMean
 from sktorch_tab._training.batches import EncodedRows
 from sktorch_tab._training.inference import held_out_outputs
 
 # In rows, for a feature that has a variance of one.
 PENALTIES = (1e-3, 0.1, 3.0, 30.0, 300.0, 3000.0)
-# A rare flag is penalised as if it had this variance.
+# A rare one-hot feature is penalised as if it had this variance.
 MIN_VARIANCE = 0.1
-JUDGING_SPLITS = 3
+VALIDATED_MEMBERS = 3
 MAX_VALUES = 2**22
+# Under a log link: the most Newton steps, and the most that one may move a row's logarithm.
+NEWTON_STEPS, MAX_STEP = 10, 2.0
+FACTORS, FACTOR_PRIOR = (0.05, 150.0), 3.0
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """Some rows as features, with a last one of ones, and as the loss's pull on the baseline."""
+    """Some rows, as features of shape (features, rows). The last feature is the intercept's."""
 
-    positions: np.ndarray
     features: Tensor
-    pulls: Tensor
+    targets: Tensor
     weights: Tensor
 
-    def products(self, chosen: Any = slice(None)) -> Tensor:
-        features = self.features[:, chosen]
-        return features * self.weights[chosen] @ torch.cat([features, self.pulls[:, chosen]]).T
-
-    def error(self, slopes: Tensor) -> float:
-        return float((slopes @ self.features - self.pulls).square().sum(0) @ self.weights)
+    def gradients(self, head: Head, outputs: Tensor) -> Tensor:
+        """Return the loss's gradient by outputs of shape (members, outputs, rows)."""
+        outputs = outputs.clone().requires_grad_()
+        return torch.autograd.grad(head.losses(outputs, self.targets, 0.0).sum(), outputs)[0]
 
 
 def solve_linear(
@@ -42,67 +49,120 @@ def solve_linear(
 ) -> Tensor:
     """Set the weights of a path with no hidden layer. Return its held-out outputs: (outputs, rows).
 
-    One Newton step from the baseline is exact for squared errors, and a good direction for other
-    losses. The held-out rows choose the penalty, and how far to go. The inputs in `barred` get no
-    weight.
+    The inputs in `barred` get no weight.
     """
     layer = path.dense.output
     baseline = layer.bias.detach()[0, :, 0].to(torch.float64, copy=True)
-    sample = _sample(path, head, baseline, training, training.positions)
-    whole, size = sample.products(), len(sample.features)
-    # Each split leaves few rows out, so it is quicker to take those off.
-    left_out = [slice(0)] if training.trains is None else ~training.trains[sample.positions].T
-    own = torch.stack([whole - sample.products(rows) for rows in left_out])
-    grams, sums = (own * training.evidence.n_rows / sample.weights.sum()).tensor_split(
-        [size], dim=2
-    )
-    moments = whole[:, :size] / sample.weights.sum()
-    variances = (moments.diagonal() - moments[-1] ** 2).clamp(min=MIN_VARIANCE)
-    variances[:-1][torch.from_numpy(np.isin(path.sources, barred))] = 1e20
-    variances[-1] = 1e-6  # The bias is free.
-
-    def solved(penalty: float, n_members: int) -> Tensor:
-        return torch.linalg.solve(
-            grams[:n_members] + penalty * variances.diag(), sums[:n_members]
-        ).mT
-
-    judges = [
-        _sample(path, head, baseline, held, part.positions) for part in held.parts[:JUDGING_SPLITS]
-    ]
-
-    def error(penalty: float) -> float:
-        return sum(map(_Sample.error, judges, solved(penalty, len(judges)), strict=True))
-
-    best = min(PENALTIES, key=error)
-    weights, biases = solved(best, len(grams)).tensor_split([size - 1], dim=2)
-    layer.weight.detach().copy_(weights)
-    layer.bias.detach().copy_(biases)
-    steps = held_out_outputs(path, held, "cpu")
-
-    def outputs(log_length: float) -> np.ndarray:
-        return baseline.numpy() + np.exp(log_length) * steps
-
-    def loss(log_length: float) -> float:
-        return head.mean_loss(Outcome(outputs(log_length), held.y, held.evidence))
-
-    # Rounding keeps the last digits of the sums above out of the model.
-    log_length = round(minimize_scalar(loss, bounds=(-3, 5), options={"xatol": 2e-3}).x, 4)
-    path.rescale(np.exp(log_length), baseline.tolist())
-    return torch.from_numpy(outputs(log_length)).T
+    ridge = _Ridge(path, head, baseline, training, barred)
+    slopes = ridge.first_step(penalty := ridge.best_penalty(held))
+    if isinstance(head, LogMean):
+        slopes = ridge.converged(head, slopes, penalty)
+    layer.weight.detach().copy_(slopes[..., :-1] @ ridge.basis)
+    layer.bias.detach().copy_(slopes[..., -1:] - slopes[..., :-1] @ ridge.basis @ ridge.means)
+    steps = Outcome(held_out_outputs(path, held, "cpu"), held.y, held.evidence)
+    factor, shift = fit_line(head, steps, FACTORS, FACTOR_PRIOR, baseline.numpy())
+    path.rescale(factor, shift)
+    return torch.from_numpy(steps.outputs * factor + shift).T
 
 
-def _sample(
-    path: Any, head: Head, baseline: Tensor, rows: EncodedRows, positions: np.ndarray
-) -> _Sample:
-    positions = positions[:: 1 + len(positions) * len(path.sources) // MAX_VALUES]
-    X, codes = (torch.from_numpy(rows.inputs[name][positions]) for name in ("X", "codes"))
-    features = path.features(X.double(), codes=codes)[0]
-    outputs = baseline[None, :, None].repeat(1, 1, len(positions)).requires_grad_()
-    loss = head.losses(outputs, torch.from_numpy(rows.targets[positions]), 0.0).sum()
-    weights = np.ones(len(positions)) if rows.weights is None else rows.weights[positions]
-    return _Sample(
-        positions,
-        torch.cat([features, features.new_ones(1, len(positions))]),
-        -torch.autograd.grad(loss, outputs)[0][0],
-        torch.from_numpy(weights),
-    )
+class _Ridge:
+    """Solves for slopes of shape (members, outputs, features), on standardised features."""
+
+    def __init__(
+        self, path: Any, head: Head, baseline: Tensor, rows: EncodedRows, barred: list[int]
+    ) -> None:
+        self.path = path
+        self.head = head
+        self.baseline = baseline[None, :, None]
+        positions = self._thinned(rows.positions)
+        features = self._raw_features(rows, positions)
+        shares = torch.from_numpy(rows.evidence_at(positions).shares)
+        self.means = features @ shares[:, None]
+        scales = ((features - self.means).square() @ shares).clamp(min=MIN_VARIANCE).rsqrt()
+        scales[torch.from_numpy(np.isin(path.sources, barred))] = 0
+        self.basis = scales.diag()
+        if len(features) > len(positions):
+            # The solution lies in the span of the rows, which is the smaller problem here.
+            self.basis = torch.linalg.qr((features - self.means) * scales[:, None]).Q.T * scales
+        self.sample = self._sample(rows, positions)
+        trains = np.ones((len(rows.targets), 1), bool) if rows.trains is None else rows.trains
+        self.trains = torch.from_numpy(trains[positions].T.copy())
+        self.weights = shares * rows.evidence.n_rows
+        self.grams = self._grams(self.weights)
+        self.sums = self._sums(self.baseline.expand(-1, -1, len(positions)))
+
+    def best_penalty(self, held: EncodedRows) -> float:
+        """Return the penalty whose first step best fits the held-out rows' gradients."""
+        samples = [self._sample(held, self._thinned(part.positions)) for part in held.parts]
+        samples = samples[:VALIDATED_MEMBERS]
+        wanted = [
+            -sample.gradients(self.head, self.baseline.expand(-1, -1, len(sample.weights)))[0]
+            for sample in samples
+        ]
+
+        def error(penalty: float) -> float:
+            each = zip(self.first_step(penalty, len(samples)), samples, wanted, strict=True)
+            return sum(
+                float((slopes @ sample.features - own).square().sum(0) @ sample.weights)
+                for slopes, sample, own in each
+            )
+
+        return min(PENALTIES, key=error)
+
+    def first_step(self, penalty: float, n_members: int | None = None) -> Tensor:
+        """Return the least-squares fit to the loss's negative gradient at the baseline."""
+        grams = self.grams[:n_members] + self._penalties(penalty).diag()
+        return torch.linalg.solve(grams, self.sums[:n_members]).mT
+
+    def converged(self, head: LogMean, slopes: Tensor, penalty: float) -> Tensor:
+        """Return the slopes that minimise the penalised loss, starting along `slopes`."""
+        features, penalties = self.sample.features, self._penalties(penalty)
+        step, slopes = slopes, torch.zeros_like(slopes)
+        for _ in range(NEWTON_STEPS):
+            largest = (step @ features).abs().amax(2, keepdim=True)
+            slopes = slopes + step * (MAX_STEP / largest).clamp(max=1)
+            if largest.max() < 0.05:
+                break
+            outputs = self.baseline + slopes @ features
+            # The members share one Hessian. It sets only the way to each one's own optimum.
+            information = (outputs.mean(0) * (2 - 2 * head.noise_power())).exp()
+            sums = self._sums(outputs) - (slopes * penalties).mT
+            steps = [
+                torch.linalg.solve(self._grams(self.weights * own) + penalties.diag(), total)
+                for own, total in zip(information, sums.unbind(2), strict=True)
+            ]
+            step = torch.stack(steps, 1)
+        return slopes
+
+    def _grams(self, weights: Tensor) -> Tensor:
+        """Each member leaves few rows out, so it is quicker to take those off the whole."""
+        features = self.sample.features
+        weighted = features * weights
+        whole = weighted @ features.T
+        return torch.stack([whole - weighted[:, out] @ features[:, out].T for out in ~self.trains])
+
+    def _sums(self, outputs: Tensor) -> Tensor:
+        """Return minus the loss's gradient by the slopes: (members, features, outputs)."""
+        gradients = self.sample.gradients(self.head, outputs) * self.weights
+        return -self.sample.features @ (gradients * self.trains[:, None]).mT
+
+    def _penalties(self, penalty: float) -> Tensor:
+        penalties = self.basis.new_full((len(self.basis) + 1,), penalty)
+        penalties[-1] = 1e-9  # The intercept is free.
+        return penalties
+
+    def _thinned(self, positions: np.ndarray) -> np.ndarray:
+        return positions[:: 1 + len(positions) * len(self.path.sources) // MAX_VALUES]
+
+    def _raw_features(self, rows: EncodedRows, positions: np.ndarray) -> Tensor:
+        X, codes = (torch.from_numpy(rows.inputs[name][positions]) for name in ("X", "codes"))
+        return self.path.features(X.double(), codes=codes)[0]
+
+    def _sample(self, rows: EncodedRows, positions: np.ndarray) -> _Sample:
+        features = self.basis @ (self._raw_features(rows, positions) - self.means)
+        weights = np.ones(len(positions)) if rows.weights is None else rows.weights[positions]
+        return _Sample(
+            torch.cat([features, features.new_ones(1, len(positions))]),
+            torch.from_numpy(rows.targets[positions]),
+            torch.from_numpy(weights),
+        )

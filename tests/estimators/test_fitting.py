@@ -196,7 +196,7 @@ def test_an_interrupted_fit_leaves_nothing(make, error):
 @every_estimator
 def test_a_pickle_holds_no_rows(make):
     sizes = []
-    for n_rows in (4000, 16_000):
+    for n_rows in (16_000, 32_000):
         X, y = two_classes(make, n_rows)
         model = make(max_epochs=1, batch_size=200).fit(X, y, X_val=X, y_val=y)
         sizes.append(len(pickle.dumps(model)))
