@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -66,10 +66,15 @@ class DriftReference:
         """Return the reference once a later chunk was learnt from, which then passes the check."""
         values = reading.read_quietly(column)
         chunk = self.of(reading, column, values) or self
-        shares = map(max, astuple(self)[:3], astuple(chunk)[:3], strict=True)
         # A chunk may be short or sorted, which is no reason to drop the bounds.
         ends = np.r_[self.low, self.high, values if _are_numbers(values) else []]
-        return type(self)(*shares, float(np.nanmin(ends)), float(np.nanmax(ends)))
+        return type(self)(
+            n_rows=max(self.n_rows, chunk.n_rows),
+            missing=max(self.missing, chunk.missing),
+            unseen=max(self.unseen, chunk.unseen),
+            low=float(np.nanmin(ends)),
+            high=float(np.nanmax(ends)),
+        )
 
     def drift(self, reading: Column, table: Any, values: Any) -> list[str]:
         """Return in words each share of odd values that is much higher in these rows."""
