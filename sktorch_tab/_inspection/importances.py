@@ -81,8 +81,8 @@ def _believed_shares(added: np.ndarray, errors: np.ndarray) -> np.ndarray:
     Half of all useless columns seem to gain, and half to lose. So the losers tell how many are
     useless. Where few are, a weak gain is more likely real, and meets less doubt.
     """
-    n_useless = 2 * (np.count_nonzero(added < 0) + 1)
-    doubt = DOUBT * min(1, n_useless / max(np.count_nonzero(errors), 1))
+    n_useless = 2 * (int(np.sum(added < 0)) + 1)
+    doubt = DOUBT * min(1, n_useless / max(int(np.sum(errors > 0)), 1))
     beliefs = (added / (errors + 1e-300) - doubt).clip(0, 1)
     added = (added * beliefs if beliefs.any() else added).clip(0)
     return added / (added.sum() or 1)
