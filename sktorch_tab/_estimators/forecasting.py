@@ -54,7 +54,7 @@ def with_forecast(
     timeline = Timeline.find(encoder, read)
     if not timeline or importances[encoder.readings[timeline.reading].position] < MIN_IMPORTANCE:
         return model
-    head, n_members, net = model.head, model.net.module_.n_members, None
+    head, n_members, net = model.head.uncapped(), model.net.module_.n_members, None
     constant = np.tile(head.baseline(rows.targets, rows.weights), (len(rows), 1))
     whole = Outcome(constant, rows.targets, rows.evidence)
     series, offsets, ends = learn_course(timeline, encoder, read, head, whole, rows.inputs["X"])
@@ -99,7 +99,7 @@ def with_forecast(
         as_then,
         clues,
     )
-    return replace(model, forecast=forecast, later_net=net)
+    return replace(model, head=head, forecast=forecast, later_net=net)
 
 
 def coarse_in_time(knots: list[list[float]] | None, timeline: Timeline) -> list[list[float]] | None:

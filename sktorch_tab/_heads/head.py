@@ -114,6 +114,10 @@ class Head(ABC):
         """Return the outputs after calibration, but before any link."""
         return outputs
 
+    def uncapped(self) -> Self:
+        """Return this head for answers that may outgrow every target so far."""
+        return self
+
     def zeros(self, targets: np.ndarray) -> np.ndarray | None:
         """Return the outputs that stand for zero, if it makes sense to multiply what is above."""
         return None

@@ -25,13 +25,13 @@ SLOPE_PRIOR, SLOPES = 0.5, (0.25, 2.0)
 BALANCE_MEMORY = 4000
 # In means, what is added to targets so that a zero has a logarithm.
 ZERO_OFFSET, MAX_STEP = 0.1, 4.0
-# Newton's steps towards the targets' total, of which more than one matter only at a floor.
+# Newton's steps towards the targets' total, of which more than one matter only at a limit.
 BALANCE_STEPS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mean(Numbers):
-    """Outputs that are stretched by `slope` and moved by `shift`. Only older files have `bends`."""
+    """Outputs that are stretched by `slope`, bent by `bends` and moved by `shift`."""
 
     slope: np.ndarray | float = 1.0
     bends: Bends | None = None
@@ -64,11 +64,22 @@ class Mean(Numbers):
             misses = np.abs(self.errors_of(held)).mean(1)
             held = replace(held, evidence=held.evidence.clustered(misses))
             head = replace(head, slope=self._best_slopes(held, checkup.disagreement()))
+            head = replace(head, bends=head.curve(held))
         if self.errors and not held:
             head = replace(head, errors=[model.for_refit() for model in self.errors])
         if checkup.may_balance:
-            head = head.balanced(checkup.whole())
+            whole = checkup.whole()
+            head = head.capped(whole.targets) if held and checkup.may_stretch else head
+            head = head.balanced(whole)
         return Numbers.checked(head, checkup)
+
+    def curve(self, held: Outcome) -> Bends | None:
+        """Return the calibration curve for the stretched outputs. Without a link, none pays."""
+        return None
+
+    def capped(self, targets: np.ndarray) -> Self:
+        """Return this head with the highest prediction that these targets justify, if it has one."""
+        return self
 
     def balanced(self, rows: Outcome, gain: float = 1.0) -> Self:
         """Return the head that closes the share `gain` of the gap to the targets' total."""
@@ -82,7 +93,7 @@ class Mean(Numbers):
             # No shift reaches a total below the floor, which non_negative=True may ask for.
             step = np.where(wanted > floors, step / np.maximum(moving, 0.1), 0)
             head = replace(head, shift=head.shift + step)
-            if (means + step >= floors).all():
+            if np.abs(step).max() < 1e-9:
                 break
         return head
 
@@ -142,6 +153,7 @@ class LogMean(Mean):
     n_refits = 3
 
     max_log: float = MAX_LOG
+    ceiling: np.ndarray | float = np.inf  # On the scale of the encoded target.
 
     def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(y.shape[1]), super().scale_of(y, weights)[0]
@@ -151,17 +163,30 @@ class LogMean(Mean):
         return np.log(np.where(self.spread, np.maximum(means, 1e-6), 1))
 
     def linked(self, outputs: np.ndarray) -> np.ndarray:
-        return np.exp(self.corrected(outputs).clip(-self.max_log, self.max_log))
+        means = np.exp(self.corrected(outputs).clip(-self.max_log, self.max_log))
+        return np.minimum(means, self.ceiling)
 
     def onnx_linked(self, graph: Graph, outputs: str) -> str:
         logs = super().onnx_linked(graph, outputs)
-        return graph("Exp", graph("Clip", logs, -self.max_log, self.max_log))
+        means = graph("Exp", graph("Clip", logs, -self.max_log, self.max_log))
+        return graph("Min", means, self.ceiling)
+
+    def capped(self, targets: np.ndarray) -> Self:
+        """A mean above the largest target is an extrapolation, which the link makes explosive."""
+        return replace(self, ceiling=np.maximum(targets.max(0), 1.0))
+
+    def uncapped(self) -> Self:
+        return replace(self, ceiling=np.inf)
 
     def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
         if outputs is None:
             return np.log(targets + ZERO_OFFSET)
         # A Newton step, which is cut short where a mean is small and its row says little.
         return outputs + ((targets + 1e-9) / self.linked(outputs) - 1).clip(max=MAX_STEP)
+
+    def curve(self, held: Outcome) -> Bends | None:
+        means = self.balanced(held).linked(held.outputs)
+        return Bends.learn(held.outputs * self.slope, means, self.noise(means), held)
 
     def zeros(self, targets: np.ndarray) -> None:
         """What is added to a logarithm is a factor already."""
@@ -178,7 +203,8 @@ class LogMean(Mean):
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
         head, ratio, _ = Numbers.resumed(self, y, weights)
         bends = self.bends if np.all(ratio == 1) else None
-        return replace(head, slope=1.0, bends=bends), self.slope, np.log(np.where(ratio, ratio, 1))
+        head = replace(head.uncapped(), slope=1.0, bends=bends)
+        return head, self.slope, np.log(np.where(ratio, ratio, 1))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,6 +78,8 @@ def test_without_cv_every_row_trains(make):
 @every_estimator
 def test_a_time_split_finds_the_epochs_and_then_every_row_trains(make):
     model = make(cv=TimeSeriesSplit(3))
+    if "augment" in model.get_params():  # Checking that guess may take a training of its own.
+        model.set_params(augment=True)
     (_, held), (everything, nothing) = watched(model, *two_classes(make))
     assert held.parts[0].positions.min() == 30
     assert (len(everything), everything.trains, nothing) == (120, None, None)

@@ -13,6 +13,7 @@ from stored_models import CASES, FIXTURES, answers
 
 import sktorch_tab
 from sktorch_tab import load, to_onnx
+from sktorch_tab._estimators.state import FORMAT_VERSION
 from sktorch_tab._storage import records, trees
 from sktorch_tab._training.stored_networks import NETWORKS
 
@@ -32,7 +33,7 @@ def assert_answers_as_stored(file):
 
 
 def test_the_present_format_has_every_case():
-    assert {f"v2/{name}" for name in CASES} <= set(FILES)
+    assert {f"v{FORMAT_VERSION}/{name}" for name in CASES} <= set(FILES)
 
 
 @pytest.mark.slow
@@ -45,7 +46,7 @@ def test_the_present_format_has_every_estimator_network_and_record(monkeypatch):
 
     monkeypatch.setattr(trees, "build", build)
     for name in CASES:
-        load(FIXTURES / f"v2/{name}.skops")
+        load(FIXTURES / f"v{FORMAT_VERSION}/{name}.skops")
     estimators = [
         name for name in sktorch_tab.__all__ if hasattr(getattr(sktorch_tab, name), "fit")
     ]

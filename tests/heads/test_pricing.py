@@ -166,3 +166,14 @@ def test_totals_agree_beside_target_means():
     y = rng.gamma(rng.poisson(0.3 * np.exp(np.sin(region))), 1000)
     model = TabularRegressor(loss="tweedie", random_state=0).fit(X, y)
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=1e-3)
+
+
+@pytest.mark.quality
+def test_the_dearest_rows_are_not_overpriced():
+    """The gamma loss hardly minds too high a price, and a network overshoots where costs level."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 3))
+    mean = np.exp(3 * (X.sum(1) / 3**0.5).clip(-2, 2))
+    y = mean * rng.gamma(6, 1 / 6, 5000)
+    found = TabularRegressor(loss="gamma", random_state=0).fit(X[:2000], y[:2000]).predict(X[2000:])
+    assert np.sqrt(np.mean((found - mean[2000:]) ** 2)) < 0.6 * mean.std()
