@@ -78,7 +78,7 @@ class Mean(Numbers):
         return None
 
     def capped(self, targets: np.ndarray) -> Self:
-        """Return this head with the highest prediction that these targets justify, if it has one."""
+        """Return this head with the highest prediction that these targets justify, if any."""
         return self
 
     def balanced(self, rows: Outcome, gain: float = 1.0) -> Self:
