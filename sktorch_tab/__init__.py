@@ -8,25 +8,25 @@ from sktorch_tab._pipeline import make_tabular_pipeline
 from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
 
 if TYPE_CHECKING:
-    from sktorch_tab._estimators.embedder import TabularEmbedder
-    from sktorch_tab._estimators.image import ImageClassifier, ImageRegressor
-    from sktorch_tab._estimators.sequence import SequenceClassifier, SequenceRegressor
-    from sktorch_tab._estimators.tabular import TabularClassifier, TabularRegressor
-    from sktorch_tab._export.files import load, save
-    from sktorch_tab._export.onnx_file import to_onnx
+    from sktorch_tab._image.estimators import ImageClassifier, ImageRegressor
+    from sktorch_tab._io.files import load, save
+    from sktorch_tab._io.onnx import to_onnx
+    from sktorch_tab._sequence.estimators import SequenceClassifier, SequenceRegressor
+    from sktorch_tab._tabular.embedder import TabularEmbedder
+    from sktorch_tab._tabular.estimators import TabularClassifier, TabularRegressor
 
 # These need torch, which takes seconds to import, so each loads when it is first used.
 _LAZY = {
-    "ImageClassifier": "_estimators.image",
-    "ImageRegressor": "_estimators.image",
-    "SequenceClassifier": "_estimators.sequence",
-    "SequenceRegressor": "_estimators.sequence",
-    "TabularClassifier": "_estimators.tabular",
-    "TabularEmbedder": "_estimators.embedder",
-    "TabularRegressor": "_estimators.tabular",
-    "load": "_export.files",
-    "save": "_export.files",
-    "to_onnx": "_export.onnx_file",
+    "ImageClassifier": "_image.estimators",
+    "ImageRegressor": "_image.estimators",
+    "SequenceClassifier": "_sequence.estimators",
+    "SequenceRegressor": "_sequence.estimators",
+    "TabularClassifier": "_tabular.estimators",
+    "TabularEmbedder": "_tabular.embedder",
+    "TabularRegressor": "_tabular.estimators",
+    "load": "_io.files",
+    "save": "_io.files",
+    "to_onnx": "_io.onnx",
 }
 
 __all__ = [

@@ -10,13 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 from sktorch_tab import load, save, to_onnx
-from sktorch_tab._heads.numbers import LOSSES, Numbers, register_losses
-from sktorch_tab._inputs.blocks import NumberBlock
-from sktorch_tab._inputs.tables.column import KINDS, Column, register_kinds
+from sktorch_tab._heads.regression import LOSSES, RegressionHead, register_losses
+from sktorch_tab._tabular.columns.column import KINDS, Column, NumberBlock, register_kinds
 
 
 @dataclass(frozen=True, kw_only=True)
-class Huber(Numbers):
+class Huber(RegressionHead):
     name = "huber"
 
     def row_losses(self, outputs, targets):

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktorch_tab._graph import Graph
-from sktorch_tab._inputs.evidence import Evidence
+from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.weights import SampleWeights
 
 # Target means are taken for at most this many classes or targets.
 MAX_SUMMARIES = 16
@@ -18,30 +18,30 @@ SECANT = 0.3
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Predictions:
     """A network's outputs for some rows, of shape (rows, outputs), beside their targets."""
 
     outputs: np.ndarray
     targets: np.ndarray
-    evidence: Evidence
+    evidence: SampleWeights
 
 
 @dataclass(frozen=True)
-class Checkup:
+class CalibrationData:
     """What a head may learn from once the network is trained. The functions take time."""
 
-    held: Outcome | None  # Each row from the members that never trained on it.
-    whole: Callable[[], Outcome]  # All rows, from the whole network.
-    clues: Callable[[], tuple[list[np.ndarray], list[np.ndarray]]]  # Of the held-out rows.
+    held: Predictions | None  # Each row from the members that never trained on it.
+    whole: Callable[[], Predictions]  # All rows, from the whole network.
+    covariates: Callable[[], tuple[list[np.ndarray], list[np.ndarray]]]  # Of the held-out rows.
     # How much more each output varies in a held-out row's members than in the whole network.
     disagreement: Callable[[], np.ndarray]
     may_stretch: bool  # Whether the held-out rows may correct the outputs' spread.
     may_balance: bool  # Whether all rows may correct their level.
 
-    def on(self, left_out: Outcome, head: Head) -> Checkup:
+    def on(self, left_out: Predictions, head: Head) -> CalibrationData:
         """Return the checkup of a single member, whose rows were each left out in turn."""
         whole = self.whole if head.keeps_totals else lambda: left_out
-        return replace(self, held=left_out, whole=whole, clues=lambda: ([], []))
+        return replace(self, held=left_out, whole=whole, covariates=lambda: ([], []))
 
 
 class Head(ABC):
@@ -59,7 +59,7 @@ class Head(ABC):
     newton_steps: ClassVar[int] = 2
     # Whether it is balanced on the rows as `predict` encodes them, with their own target means.
     keeps_totals: ClassVar[bool] = False
-    # How often `surrogates` can gain from the outputs that the last ones led to.
+    # How often `working_response` can gain from the outputs that the last ones led to.
     n_refits: ClassVar[int] = 0
 
     @property
@@ -79,7 +79,7 @@ class Head(ABC):
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
         """Return the columns whose mean is worth knowing for a level."""
 
-    def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+    def working_response(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
         """Return values whose least-squares fit is good outputs, but for a factor and a shift."""
         return targets
 
@@ -94,17 +94,17 @@ class Head(ABC):
         Each is zero for a perfect prediction, so that relative gains mean something.
         """
 
-    def each_loss(self, outcome: Outcome) -> np.ndarray:
+    def each_loss(self, predicted: Predictions) -> np.ndarray:
         """Return the loss of each row."""
-        outputs = torch.tensor(outcome.outputs.T[None], dtype=torch.float64)
-        return self.losses(outputs, torch.tensor(outcome.targets), 0.0)[0].numpy()
+        outputs = torch.tensor(predicted.outputs.T[None], dtype=torch.float64)
+        return self.losses(outputs, torch.tensor(predicted.targets), 0.0)[0].numpy()
 
-    def mean_loss(self, outcome: Outcome) -> float:
+    def mean_loss(self, predicted: Predictions) -> float:
         """Return the weighted mean of the losses."""
-        return outcome.evidence.mean(self.each_loss(outcome))
+        return predicted.evidence.mean(self.each_loss(predicted))
 
     def calibration_loss(
-        self, targets: np.ndarray, evidence: Evidence
+        self, targets: np.ndarray, evidence: SampleWeights
     ) -> Callable[[Tensor], Tensor]:
         """Return the mean loss for calibration, as a function of outputs: (outputs, rows)."""
         known, shares = torch.tensor(targets), torch.tensor(evidence.shares)
@@ -122,7 +122,9 @@ class Head(ABC):
         """Return the outputs that stand for zero, if it makes sense to multiply what is above."""
         return None
 
-    def parabolas(self, rows: Outcome, n_outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    def gradients_and_hessians(
+        self, rows: Predictions, n_outputs: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return minus the slope, and the curvature, of each row's loss in its first outputs."""
         outputs = torch.from_numpy(self.corrected(rows.outputs).T[None].copy())
         targets, weights = torch.from_numpy(rows.targets), rows.evidence.shares[:, None]
@@ -138,8 +140,8 @@ class Head(ABC):
         below, here, above = (
             np.transpose([slopes(k, step) for k in chosen]) for step in (-SECANT, 0, SECANT)
         )
-        curvatures = (above - below) / (2 * SECANT) * self.coupling
-        return -here * weights, np.maximum(curvatures, 0.05 * curvatures.mean(0) + 1e-9) * weights
+        hessians = (above - below) / (2 * SECANT) * self.coupling
+        return -here * weights, np.maximum(hessians, 0.05 * hessians.mean(0) + 1e-9) * weights
 
     def hits(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
         """Return how many rows of outputs are right, if this head has an accuracy."""
@@ -151,14 +153,14 @@ class Head(ABC):
         return outputs
 
     @abstractmethod
-    def checked(self, checkup: Checkup) -> Self:
+    def checked(self, calibration: CalibrationData) -> Self:
         """Return this head with its calibration, and whatever else the errors show."""
 
     @abstractmethod
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
         """Return a head to train on with, and a factor and a shift for the network's outputs."""
 
-    def rebalanced(self, chunk: Callable[[], Outcome]) -> Self:
+    def rebalanced(self, chunk: Callable[[], Predictions]) -> Self:
         """Return this head after a chunk that was just learnt has had its say in the level."""
         return self
 

@@ -12,11 +12,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from sktorch_tab._graph import Graph
-from sktorch_tab._heads.bends import Bends
-from sktorch_tab._heads.calibration import fit_line
-from sktorch_tab._heads.head import Checkup, Outcome
-from sktorch_tab._heads.numbers import Numbers
+from sktorch_tab._heads.calibration import CalibrationCurve, fit_line
+from sktorch_tab._heads.head import CalibrationData, Predictions
+from sktorch_tab._heads.regression import RegressionHead
+from sktorch_tab._utils.onnx import Graph
 
 MAX_LOG = 50.0
 # How far from one a slope is expected to be before the rows are seen, and how far it may be.
@@ -30,11 +29,11 @@ BALANCE_STEPS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mean(Numbers):
+class MeanHead(RegressionHead):
     """Outputs that are stretched by `slope`, bent by `bends` and moved by `shift`."""
 
     slope: np.ndarray | float = 1.0
-    bends: Bends | None = None
+    bends: CalibrationCurve | None = None
     shift: np.ndarray | float = 0.0
 
     def corrected(self, outputs: np.ndarray) -> np.ndarray:
@@ -58,22 +57,22 @@ class Mean(Numbers):
     def line(self) -> tuple[np.ndarray, np.ndarray]:
         return self.spread, self.center + self.spread * self.shift
 
-    def checked(self, checkup: Checkup) -> Self:
-        head, held = self, checkup.held
-        if held and checkup.may_stretch:
+    def checked(self, calibration: CalibrationData) -> Self:
+        head, held = self, calibration.held
+        if held and calibration.may_stretch:
             misses = np.abs(self.errors_of(held)).mean(1)
             held = replace(held, evidence=held.evidence.clustered(misses))
-            head = replace(head, slope=self._best_slopes(held, checkup.disagreement()))
+            head = replace(head, slope=self._best_slopes(held, calibration.disagreement()))
             head = replace(head, bends=head.curve(held))
         if self.errors and not held:
             head = replace(head, errors=[model.for_refit() for model in self.errors])
-        if checkup.may_balance:
-            whole = checkup.whole()
-            head = head.capped(whole.targets) if held and checkup.may_stretch else head
+        if calibration.may_balance:
+            whole = calibration.whole()
+            head = head.capped(whole.targets) if held and calibration.may_stretch else head
             head = head.balanced(whole)
-        return Numbers.checked(head, checkup)
+        return RegressionHead.checked(head, calibration)
 
-    def curve(self, held: Outcome) -> Bends | None:
+    def curve(self, held: Predictions) -> CalibrationCurve | None:
         """Return the calibration curve for the stretched outputs. Without a link, none pays."""
         return None
 
@@ -81,7 +80,7 @@ class Mean(Numbers):
         """Return this head with the highest prediction that these targets justify, if any."""
         return self
 
-    def balanced(self, rows: Outcome, gain: float = 1.0) -> Self:
+    def balanced(self, rows: Predictions, gain: float = 1.0) -> Self:
         """Return the head that closes the share `gain` of the gap to the targets' total."""
         head, shares, floors = self, rows.evidence.shares, self.encoded_floors
         start = shares @ np.maximum(self.linked(rows.outputs), floors)
@@ -101,7 +100,7 @@ class Mean(Numbers):
         """Return the shift that takes a mean prediction from `found` to `wanted`."""
         return wanted - found
 
-    def rebalanced(self, chunk: Callable[[], Outcome]) -> Self:
+    def rebalanced(self, chunk: Callable[[], Predictions]) -> Self:
         rows = chunk()
         return self.balanced(rows, rows.evidence.n_rows / (rows.evidence.n_rows + BALANCE_MEMORY))
 
@@ -115,7 +114,7 @@ class Mean(Numbers):
             shift,
         )
 
-    def _best_slopes(self, held: Outcome, disagreement: np.ndarray) -> np.ndarray:
+    def _best_slopes(self, held: Predictions, disagreement: np.ndarray) -> np.ndarray:
         """Return the best slopes, shrunk towards one by their standard errors.
 
         Those are sandwich estimates, which hold for the heavy tails of claims too.
@@ -133,7 +132,7 @@ class Mean(Numbers):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SquaredError(Mean):
+class SquaredError(MeanHead):
     """Least squares."""
 
     name = "squared_error"
@@ -144,7 +143,7 @@ class SquaredError(Mean):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogMean(Mean):
+class LogLinkHead(MeanHead):
     """Outputs are the logarithms of targets that have a mean of one."""
 
     lowest = 0.0
@@ -178,15 +177,15 @@ class LogMean(Mean):
     def uncapped(self) -> Self:
         return replace(self, ceiling=np.inf)
 
-    def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+    def working_response(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
         if outputs is None:
             return np.log(targets + ZERO_OFFSET)
         # A Newton step, which is cut short where a mean is small and its row says little.
         return outputs + ((targets + 1e-9) / self.linked(outputs) - 1).clip(max=MAX_STEP)
 
-    def curve(self, held: Outcome) -> Bends | None:
+    def curve(self, held: Predictions) -> CalibrationCurve | None:
         means = self.balanced(held).linked(held.outputs)
-        return Bends.learn(held.outputs * self.slope, means, self.noise(means), held)
+        return CalibrationCurve.learn(held.outputs * self.slope, means, self.noise(means), held)
 
     def zeros(self, targets: np.ndarray) -> None:
         """What is added to a logarithm is a factor already."""
@@ -201,14 +200,14 @@ class LogMean(Mean):
         return np.log(np.maximum(wanted / found, 1e-6))
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
-        head, ratio, _ = Numbers.resumed(self, y, weights)
+        head, ratio, _ = RegressionHead.resumed(self, y, weights)
         bends = self.bends if np.all(ratio == 1) else None
         head = replace(head.uncapped(), slope=1.0, bends=bends)
         return head, self.slope, np.log(np.where(ratio, ratio, 1))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Poisson(LogMean):
+class Poisson(LogLinkHead):
     """Half the Poisson deviance."""
 
     name = "poisson"
@@ -223,7 +222,7 @@ class Poisson(LogMean):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gamma(LogMean):
+class Gamma(LogLinkHead):
     """Half the gamma deviance."""
 
     name = "gamma"
@@ -238,7 +237,7 @@ class Gamma(LogMean):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tweedie(LogMean):
+class Tweedie(LogLinkHead):
     """Half the deviance of a target whose variance grows as its mean to the `power`."""
 
     name = "tweedie"
@@ -247,7 +246,7 @@ class Tweedie(LogMean):
     power: float = 1.5
 
     @classmethod
-    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Numbers:
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> RegressionHead:
         power = float(options.get("power", cls.power))
         # Above 2, the loss takes a multiple of the logarithm, which must not overflow either.
         return super().learn(y, weights, power=power, max_log=MAX_LOG / max(power - 1, 1))

@@ -10,9 +10,9 @@ from sklearn.metrics import d2_pinball_score
 from torch import Tensor
 from torch.nn import functional
 
-from sktorch_tab._graph import Graph
-from sktorch_tab._heads.numbers import Numbers
-from sktorch_tab._storage.records import stored
+from sktorch_tab._heads.regression import RegressionHead
+from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.serialization import stored
 
 # In spreads, the most that one row counts for in a target mean.
 MAX_SUMMARY = 5.0
@@ -21,7 +21,7 @@ BAND = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Quantile(Numbers):
+class Quantile(RegressionHead):
     """The pinball loss. It is chosen for its indifference to outliers, so all here ignores them."""
 
     name = "quantile"
@@ -31,7 +31,7 @@ class Quantile(Numbers):
     quantile: float = 0.5
 
     @classmethod
-    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> Numbers:
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> RegressionHead:
         if np.ndim(options.get("quantile", cls.quantile)):
             return Quantiles.learn(y, weights, levels=[float(q) for q in options["quantile"]])
         return super().learn(y, weights, **options)
@@ -50,7 +50,7 @@ class Quantile(Numbers):
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
         return super().summaries(targets.clip(-MAX_SUMMARY, MAX_SUMMARY))
 
-    def surrogates(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+    def working_response(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
         if outputs is None:
             return targets.clip(-MAX_SUMMARY, MAX_SUMMARY)
         # A Newton step on the pinball loss, with its kink rounded off.

@@ -1,17 +1,23 @@
-"""A trained module's outputs, a chunk of rows at a time."""
+"""A trained module's outputs, a chunk of rows at a time.
+
+What a trained network shows of itself, gathered for its head.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sktorch_tab._inputs.rows import Inputs, batch_of, values_per_row
-from sktorch_tab._training.batches import EncodedRows, as_tensor
-from sktorch_tab.nn._members import ALL, MemberModule
-from sktorch_tab.nn._remembered import remembered
+from sktorch_tab._core.encoder import Encoder
+from sktorch_tab._heads.head import CalibrationData, Predictions
+from sktorch_tab._layers.helpers import remembered
+from sktorch_tab._layers.members import ALL, MemberModule
+from sktorch_tab._training.loader import EncodedRows, as_tensor
+from sktorch_tab._utils.rows import Inputs, batch_of, values_per_row
 
 # A chunk's activations should stay in the processor's cache.
 # Rows that lie a power of two apart would compete for the same few places in it.
@@ -102,3 +108,55 @@ def held_out_outputs(module: MemberModule, held: EncodedRows, device: str) -> np
         for rows, members in held.parts
     ]
     return np.concatenate(parts)
+
+
+_SAMPLE_ROWS = 1024
+
+
+def calibration_data(
+    module: MemberModule,
+    encoder: Encoder,
+    rows: EncodedRows,
+    held: EncodedRows | None,
+    device: str,
+    *,
+    may_stretch: bool,
+    may_balance: bool,
+) -> CalibrationData:
+    """Return the checkup of a network that learnt from `rows`."""
+
+    def covariates() -> tuple[list[np.ndarray], list[np.ndarray]]:
+        assert held
+        positions = held.positions
+        numbers, codes = encoder.covariates(held.inputs)
+        return [values[positions] for values in numbers], [values[positions] for values in codes]
+
+    return CalibrationData(
+        held=Predictions(held_out_outputs(module, held, device), held.y, held.evidence)
+        if held
+        else None,
+        whole=lambda: predicted(module, rows, device),
+        covariates=covariates,
+        disagreement=cache(lambda: _disagreement(module, rows, device)),
+        may_stretch=may_stretch,
+        may_balance=may_balance,
+    )
+
+
+def predicted(module: MemberModule, rows: EncodedRows, device: str) -> Predictions:
+    """Return the whole network's outputs for rows that are all in use."""
+    return Predictions(module_outputs(module, rows.inputs, device), rows.targets, rows.evidence)
+
+
+def _disagreement(module: MemberModule, rows: EncodedRows, device: str) -> np.ndarray:
+    """A held-out row is judged by one member, whose own noise flattens a slope by this factor."""
+    if module.n_members == 1:
+        return np.ones(1)
+    some = np.s_[:: 1 + len(rows) // _SAMPLE_ROWS]
+    inputs = {name: data[some] for name, data in rows.inputs.items()}
+    each = by_chunks(
+        lambda m, batch: m.member_outputs(**batch).flatten(0, 1), module, inputs, device
+    )
+    each, shares = each.reshape(len(each), module.n_members, -1), rows.evidence.shares[some]
+    each -= np.average(each, 0, shares)
+    return (shares @ (each**2).mean(1) + 1e-12) / (shares @ each.mean(1) ** 2 + 1e-12)

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from sktorch_tab._storage.annotations import check_arguments, check_type
+from sktorch_tab._layers.members import MemberModule
+from sktorch_tab._sequence.nn.kernel_bank import KernelBank
+from sktorch_tab._sequence.nn.kernels import KernelNetwork, SequenceMixture
+from sktorch_tab._tabular.nn.mixture import Mixture
+from sktorch_tab._utils.serialization import check_arguments, check_type
 from sktorch_tab.nn import BiLSTM, ConvNet, EmbeddingMLP
-from sktorch_tab.nn._kernel_bank import KernelBank
-from sktorch_tab.nn._kernel_path import KernelPath
-from sktorch_tab.nn._members import MemberModule
-from sktorch_tab.nn._mixture import Mixture
-from sktorch_tab.nn._sequence_mixture import SequenceMixture
 
 # The names under which the networks are stored.
 NETWORKS: dict[str, type[MemberModule]] = {
@@ -54,7 +53,7 @@ def check_network(module: type[torch.nn.Module], arguments: Any, weights: Any) -
 
 def paths_in(arguments: dict[str, Any]) -> list[tuple[type, Any]]:
     """Return the class and the arguments of each path of a mixture, or nothing for a lone one."""
-    named = [(KernelPath, arguments.get("kernels")), (BiLSTM, arguments.get("learnt"))]
+    named = [(KernelNetwork, arguments.get("kernels")), (BiLSTM, arguments.get("learnt"))]
     recipes = [(EmbeddingMLP, recipe) for recipe in arguments.get("recipes", ())]
     return [(kind, own) for kind, own in (*named, *recipes) if own is not None]
 

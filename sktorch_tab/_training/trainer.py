@@ -13,28 +13,29 @@ import torch
 from skorch.callbacks import Callback
 
 from sktorch_tab._heads.head import Head
-from sktorch_tab._inputs.rows import values_per_row
-from sktorch_tab._training.averaging import WeightAverage
-from sktorch_tab._training.batches import EncodedRows
-from sktorch_tab._training.devices import PRECISIONS
-from sktorch_tab._training.losses import MemberLoss
-from sktorch_tab._training.measuring import Measure, Progress, diverged
-from sktorch_tab._training.mixing import Mixer
-from sktorch_tab._training.net import ClassifierNet, MemberNet, RegressorNet
-from sktorch_tab._training.observing import Observer
+from sktorch_tab._layers.members import MemberModule
+from sktorch_tab._training.callbacks.averaging import WeightAverage
+from sktorch_tab._training.callbacks.measuring import Measure, Progress, diverged
+from sktorch_tab._training.callbacks.mixing import Mixer
+from sktorch_tab._training.callbacks.regularization import Regularize
+from sktorch_tab._training.callbacks.schedule import (
+    CosineSchedule,
+    EndOfSchedule,
+    KeepBest,
+    Patience,
+)
+from sktorch_tab._training.callbacks.user import Observer, arranged, restored_epoch, restores_best
+from sktorch_tab._training.loader import EncodedRows
+from sktorch_tab._training.net import PRECISIONS, ClassifierNet, MemberLoss, MemberNet, RegressorNet
 from sktorch_tab._training.optimizer import AutoOptimizer
-from sktorch_tab._training.regularization import Regularize
-from sktorch_tab._training.schedule import CosineSchedule, EndOfSchedule
-from sktorch_tab._training.stopping import KeepBest, Patience
-from sktorch_tab._training.user_callbacks import arranged, restored_epoch, restores_best
-from sktorch_tab.nn._members import MemberModule
+from sktorch_tab._utils.rows import values_per_row
 
 _VALIDATION_VALUES = 2**17
 _MAX_VALIDATION_BATCH = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class TrainingConfig:
     """How to train, with every "auto" decided."""
 
     learning_rate: float
@@ -74,7 +75,11 @@ def with_defaults(module: type[MemberModule], arguments: dict[str, Any]) -> dict
 
 
 def build_net(
-    module: type[MemberModule], arguments: dict[str, Any], head: Head, plan: Plan, seed: int
+    module: type[MemberModule],
+    arguments: dict[str, Any],
+    head: Head,
+    config: TrainingConfig,
+    seed: int,
 ) -> MemberNet:
     """Return an initialised net around `module(**arguments)`."""
     net_class: Any = RegressorNet
@@ -84,13 +89,13 @@ def build_net(
     return net_class(
         module,
         **{f"module__{name}": value for name, value in with_defaults(module, arguments).items()},
-        criterion=MemberLoss(head, plan.smoothing),
-        **_optimizer_arguments(plan, module.optimizer_groups(arguments)),
+        criterion=MemberLoss(head, config.smoothing),
+        **_optimizer_arguments(config, module.optimizer_groups(arguments)),
         train_split=None,
         iterator_train__rng=np.random.default_rng(seed),
-        precision=plan.precision,
-        device=plan.device,
-        verbose=plan.verbose,
+        precision=config.precision,
+        device=config.device,
+        verbose=config.verbose,
     ).initialize()
 
 
@@ -111,17 +116,17 @@ def copied(net: MemberNet) -> MemberNet:
     return twin
 
 
-def snapshot_of(net: MemberNet, head: Head, plan: Plan) -> MemberNet:
+def snapshot_of(net: MemberNet, head: Head, config: TrainingConfig) -> MemberNet:
     """Return a net on the CPU with the weights that `net` has in the middle of its training."""
     arguments = net.get_params_for("module")
-    twin = build_net(net.module, arguments, head, replace(plan, device="cpu"), arguments["seed"])
+    twin = build_net(net.module, arguments, head, replace(config, device="cpu"), arguments["seed"])
     twin.module_.eval().load_state_dict(net.module_.state_dict())
     return twin
 
 
 def train(
     net: MemberNet,
-    plan: Plan,
+    config: TrainingConfig,
     rows: EncodedRows,
     held_out: EncodedRows | None,
     *,
@@ -133,45 +138,45 @@ def train(
 
     Return the epoch that was kept, and the weight average for a later call to carry on.
     """
-    stretch = plan.stretch if plan.schedule == "cosine" and plan.patience and held_out else 1
+    stretch = config.stretch if config.schedule == "cosine" and config.patience and held_out else 1
     net.batch_size, net.max_epochs = (
-        plan.batch_size,
-        math.ceil(plan.max_epochs * stretch) + (stretch > 1),
+        config.batch_size,
+        math.ceil(config.max_epochs * stretch) + (stretch > 1),
     )
     fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
     net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
-    loaders, theirs = arranged(plan.callbacks, net)
+    loaders, theirs = arranged(config.callbacks, net)
     measure = Measure(score, mixer)
     first: list[Any] = [measure]
-    last: list[Any] = [Progress()] if plan.verbose else []
-    if plan.schedule == "cosine":
-        n_steps = plan.max_epochs * math.ceil(len(rows) / plan.batch_size)
-        first.append(CosineSchedule(n_steps, plan.warm_up, stretch))
+    last: list[Any] = [Progress()] if config.verbose else []
+    if config.schedule == "cosine":
+        n_steps = config.max_epochs * math.ceil(len(rows) / config.batch_size)
+        first.append(CosineSchedule(n_steps, config.warm_up, stretch))
         last += [EndOfSchedule()] if stretch > 1 else []
-    if plan.adapts:
+    if config.adapts:
         # A single holdout that is not to stop the training has no other say in it either.
-        heeds_held_out = bool(plan.patience) or rows.trains is not None
+        heeds_held_out = bool(config.patience) or rows.trains is not None
         first.append(
             Regularize(
-                measure, "dropout" in plan.adapts, "weight_decay" in plan.adapts, heeds_held_out
+                measure, "dropout" in config.adapts, "weight_decay" in config.adapts, heeds_held_out
             )
         )
     keeper = None
-    if plan.patience and held_out:
+    if config.patience and held_out:
         monitor = "valid_score" if score else "valid_loss"
         # Before the user's, so that those find the kept weights when the training ends.
         keeper = None if restores_best(theirs) else KeepBest(monitor)
         first += [keeper] if keeper else []
-        last.append(Patience(monitor, plan.patience))
+        last.append(Patience(monitor, config.patience))
     # Before the user's, which may end the training and so leave its last epoch open.
-    first += [plan.observer] if plan.observer else []
-    net.callbacks = [*loaders, Settings(plan), *first, *theirs, *last]
+    first += [config.observer] if config.observer else []
+    net.callbacks = [*loaders, Settings(config), *first, *theirs, *last]
     net.initialize_callbacks()
-    average = (average or WeightAverage().initialize()) if plan.average_weights else None
+    average = (average or WeightAverage().initialize()) if config.average_weights else None
     if average:
         net.callbacks_.insert(len(loaders), ("average", average))
     try:
-        _move(net, plan.device)
+        _move(net, config.device)
         net.partial_fit((rows, held_out))
         kept = restored_epoch(theirs, net) or (keeper.epoch_ if keeper else len(net.history))
     finally:
@@ -190,22 +195,22 @@ def train(
 class Settings(Callback):
     """Put a plan's rate, decay and dropout in force, also over those of a loaded checkpoint."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, config: TrainingConfig) -> None:
+        self.config = config
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        plan = self.plan
+        config = self.config
         for group in net.optimizer_.param_groups:
-            group["lr"] = group["initial_lr"] = plan.learning_rate
-            if "weight_decay" in group and "weight_decay" not in plan.adapts:
-                group["weight_decay"] = plan.weight_decay
-        if "dropout" not in plan.adapts:
+            group["lr"] = group["initial_lr"] = config.learning_rate
+            if "weight_decay" in group and "weight_decay" not in config.adapts:
+                group["weight_decay"] = config.weight_decay
+        if "dropout" not in config.adapts:
             for recipe in net.module_.recipes:
-                recipe.set_dropout(plan.dropout)
+                recipe.set_dropout(config.dropout)
         net.progress = 0.0
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
-        net.progress += 1 / self.plan.max_epochs
+        net.progress += 1 / self.config.max_epochs
 
 
 def optimizer_default(optimizer: Any, name: str) -> float | None:
@@ -214,22 +219,24 @@ def optimizer_default(optimizer: Any, name: str) -> float | None:
     return None if parameter is None or parameter.default is parameter.empty else parameter.default
 
 
-def _optimizer_arguments(plan: Plan, groups: list[tuple[str, dict[str, Any]]]) -> dict[str, Any]:
-    if plan.optimizer == "auto":
+def _optimizer_arguments(
+    config: TrainingConfig, groups: list[tuple[str, dict[str, Any]]]
+) -> dict[str, Any]:
+    if config.optimizer == "auto":
         return {
             "optimizer": AutoOptimizer,
-            "lr": plan.learning_rate,
-            "optimizer__weight_decay": plan.weight_decay,
-            "optimizer__dtype": PRECISIONS[plan.precision],
+            "lr": config.learning_rate,
+            "optimizer__weight_decay": config.weight_decay,
+            "optimizer__dtype": PRECISIONS[config.precision],
             "optimizer__param_groups": groups,
         }
-    arguments = {"optimizer": plan.optimizer, "lr": plan.learning_rate}
-    accepted = inspect.signature(plan.optimizer).parameters
+    arguments = {"optimizer": config.optimizer, "lr": config.learning_rate}
+    accepted = inspect.signature(config.optimizer).parameters
     if "weight_decay" in accepted:
-        arguments["optimizer__weight_decay"] = plan.weight_decay
-    elif plan.weight_decay:
-        raise ValueError(f"{plan.optimizer!r} takes no weight_decay. Leave it at 'auto'.")
-    if plan.optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
+        arguments["optimizer__weight_decay"] = config.weight_decay
+    elif config.weight_decay:
+        raise ValueError(f"{config.optimizer!r} takes no weight_decay. Leave it at 'auto'.")
+    if config.optimizer in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
         arguments["optimizer__fused"] = True
     return arguments
 

@@ -10,10 +10,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._frames.containers import like_input, read_frame
-from sktorch_tab._frames.levels import distinct_values
-from sktorch_tab._frames.notebooks import EstimatorWithTooltips
-from sktorch_tab._storage.records import public
+from sktorch_tab._utils.categories import distinct_values
+from sktorch_tab._utils.frames import EstimatorWithTooltips, like_input, read_frame
+from sktorch_tab._utils.serialization import public
 
 # Spaces, underscores, slashes, hyphens, dashes and the minus sign.
 SEPARATORS = (

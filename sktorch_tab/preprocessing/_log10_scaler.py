@@ -8,11 +8,17 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._frames.containers import as_pandas, like_input, match_records, read_frame
-from sktorch_tab._frames.notebooks import EstimatorWithTooltips
-from sktorch_tab._frames.numbers import check_finite, read_numbers
-from sktorch_tab._frames.records import is_records
-from sktorch_tab._storage.records import public
+from sktorch_tab._utils.frames import (
+    EstimatorWithTooltips,
+    as_pandas,
+    check_finite,
+    like_input,
+    match_records,
+    read_frame,
+    read_numbers,
+)
+from sktorch_tab._utils.records import is_records
+from sktorch_tab._utils.serialization import public
 
 _BLOCK = 2**16
 

@@ -7,9 +7,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._frames.containers import as_pandas, is_frame, match_records, read_frame
-from sktorch_tab._frames.records import is_records
-from sktorch_tab._storage.records import public
+from sktorch_tab._utils.frames import as_pandas, is_frame, match_records, read_frame
+from sktorch_tab._utils.records import is_records
+from sktorch_tab._utils.serialization import public
 
 
 @public

@@ -9,16 +9,16 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._frames.containers import is_frame, like_input, read_frame
-from sktorch_tab._frames.level_index import LevelIndex, exact_levels
-from sktorch_tab._frames.levels import (
+from sktorch_tab._utils.categories import (
     MISSING,
-    count_levels,
+    CategoryIndex,
+    category_key,
+    count_categories,
     distinct_values,
-    level_key,
+    exact_levels,
 )
-from sktorch_tab._frames.notebooks import EstimatorWithTooltips
-from sktorch_tab._storage.records import public
+from sktorch_tab._utils.frames import EstimatorWithTooltips, is_frame, like_input, read_frame
+from sktorch_tab._utils.serialization import public
 
 DEFAULT_N_LEVELS = 5
 
@@ -71,7 +71,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
         """Count the levels of each column of `X`."""
         self._check_parameters()
         frame = read_frame(self, X, reset=True)
-        counts = [count_levels(*distinct_values(column)) for _, column in frame.items()]
+        counts = [count_categories(*distinct_values(column)) for _, column in frame.items()]
         self.levels_ = [self._frequent_levels(own) for own in counts]
         self.exact_levels_ = [
             exact_levels(kept, own.index.drop(kept))
@@ -84,7 +84,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
         check_is_fitted(self)
         frame = read_frame(self, X, reset=False)
         exact: Any = getattr(self, "exact_levels_", [None] * len(self.levels_))  # Not in old files.
-        indexes = map(LevelIndex, self.levels_, exact, strict=True)
+        indexes = map(CategoryIndex, self.levels_, exact, strict=True)
         columns = [
             self._lump(column, index, is_frame(X))
             for (_, column), index in zip(frame.items(), indexes, strict=True)
@@ -92,7 +92,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
         return like_input(self, X, columns)
 
     def _check_parameters(self) -> None:
-        if not isinstance(self.other_level, str) or level_key(self.other_level) == MISSING:
+        if not isinstance(self.other_level, str) or category_key(self.other_level) == MISSING:
             raise ValueError(f"other_level must be text that is not blank: {self.other_level!r}.")
         if self.min_frequency is None:
             check_scalar(self.n_levels, "n_levels", Integral, min_val=1)
@@ -112,16 +112,16 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
             kept = counts / counts.sum() >= self.min_frequency
         return counts.index[kept].tolist()
 
-    def _lump(self, column: pd.Series, index: LevelIndex, as_category: bool) -> Any:
+    def _lump(self, column: pd.Series, index: CategoryIndex, as_category: bool) -> Any:
         positions, values = distinct_values(column)
         levels = list(dict.fromkeys([*index.levels, self.other_level]))
         other = levels.index(self.other_level) + 1
-        found = [-1 if level_key(v) == MISSING else (index.find(v) or other) - 1 for v in values]
+        found = [-1 if category_key(v) == MISSING else (index.find(v) or other) - 1 for v in values]
         lumped = pd.Categorical.from_codes(found, levels)
         if as_category:
             return pd.Categorical.from_codes(lumped.codes[positions], levels, validate=False)
         numbers_kept = [
-            value if level == level_key(value) and not isinstance(value, str | bytes) else level
+            value if level == category_key(value) and not isinstance(value, str | bytes) else level
             for value, level in zip(values, lumped, strict=True)
         ]
         return np.array(numbers_kept, object)[positions]

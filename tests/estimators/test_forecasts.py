@@ -143,7 +143,9 @@ def test_a_refresh_moves_the_forecast_on(growing):
 @pytest.mark.parametrize("has_own_network", [True, False])
 def test_a_forecast_is_saved_and_exported(has_own_network, tmp_path, monkeypatch):
     if not has_own_network:
-        monkeypatch.setattr("sktorch_tab._estimators.forecasting.MAX_ROWS_FOR_A_NETWORK", 1500)
+        monkeypatch.setattr(
+            "sktorch_tab._tabular.forecasting.training.MAX_ROWS_FOR_A_NETWORK", 1500
+        )
     day, shop = DAY.repeat(2), np.tile([0, 1], len(DAY))
     X = DATES.iloc[day].assign(shop=np.array(["a", "b"])[shop])
     truth = 50 + (0.01 + 0.03 * shop) * day

@@ -4,7 +4,7 @@ import pytest
 from helpers import classifier, every_estimator, two_classes
 
 from sktorch_tab import ImageClassifier, TabularClassifier, TabularRegressor
-from sktorch_tab._estimators.foreign_keywords import COUNTERPARTS
+from sktorch_tab._core.parameters import COUNTERPARTS
 
 
 @every_estimator

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 from skorch.callbacks import Callback
 
 from sktorch_tab import ImageClassifier, ImageRegressor, load, save, to_onnx
-from sktorch_tab.nn._distortion import distorted
+from sktorch_tab._image.nn.convnet import distorted
 
 
 def halves(shape, n_rows=40):

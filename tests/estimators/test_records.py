@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from sktorch_tab import Log10Scaler, TabularEmbedder, load, make_tabular_pipeline, save
-from sktorch_tab._inputs.tables.code_amounts import CodeAmount
+from sktorch_tab._tabular.columns.parsed_text import CodeAmount
 
 X, y = mixed_frame()
 X = X.assign(day=pd.date_range("2020", periods=len(X), tz="UTC"), member=X["count"] > 20)

@@ -11,8 +11,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import LeaveOneGroupOut, TimeSeriesSplit, cross_val_predict
 
 from sktorch_tab import SequenceClassifier, SequenceRegressor, load, save, to_onnx
-from sktorch_tab._estimators import sequence_input
-from sktorch_tab._training import kernel_ridge, read_out
+from sktorch_tab._sequence import backend, kernel_ridge, read_out
 from sktorch_tab.nn import BiLSTM
 
 
@@ -227,7 +226,7 @@ def test_an_untrained_learnt_path_does_little_harm(parameters):
 def test_many_rows_are_solved_in_chunks_and_get_the_learnt_path(monkeypatch):
     for name, value in {"EXACT_ROWS": 40, "JUDGED_ROWS": 150, "CHUNK_ROWS": 64}.items():
         monkeypatch.setattr(read_out, name, value)
-    monkeypatch.setattr(sequence_input, "MIN_UPDATES", 30)
+    monkeypatch.setattr(backend, "MIN_UPDATES", 30)
     (old, y), (new, y_new) = waves(320, 20, noise=1.1), waves(300, 20, seed=1, noise=1.1)
     noisy = regressor().fit(old, y)
     assert len(shares(noisy)) == 2

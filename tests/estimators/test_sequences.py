@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, cross_val_score
 
 from sktorch_tab import SequenceClassifier, load, save
-from sktorch_tab._inputs.sequences import read_sequences
+from sktorch_tab._sequence.encoder import read_sequences
 
 
 def waves(n_rows=60, longest=90, seed=0):

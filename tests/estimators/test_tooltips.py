@@ -4,7 +4,7 @@ import pytest
 from helpers import classifier, two_classes
 from sklearn.utils import estimator_html_repr
 
-from sktorch_tab._export.files import OURS
+from sktorch_tab._io.files import OURS
 
 TOOLTIP = re.compile(r'class="[\w-]*doc-description"[^>]*>\s*(\w+):')
 

@@ -138,7 +138,7 @@ def mutate(tree, rng):
             node[key] = deepcopy(pick(rng, VALUES))
 
 
-def outcome(path):
+def predicted(path):
     """Return whether the file opened, having checked how."""
     start = time.process_time()
     with warnings.catch_warnings(action="ignore"):
@@ -171,7 +171,7 @@ def test_random_changes_to_the_json_and_the_arrays(name, version, path):
             index = rng.integers(len(arrays))
             arrays[index] = pick(rng, ARRAYS)(np.atleast_1d(arrays[index]))
         write_parts(path, tree, arrays, version)
-        opened.append(outcome(path))
+        opened.append(predicted(path))
     assert 0 < sum(opened) < len(opened)
 
 
@@ -182,7 +182,7 @@ def test_random_changes_to_the_schema(path):
         schema = json.loads(entries["schema.json"])
         mutate(schema, rng)
         write_entries(path, entries | {"schema.json": json.dumps(schema)})
-        opened.append(outcome(path))
+        opened.append(predicted(path))
     assert 0 < sum(opened) < len(opened)
 
 

@@ -13,9 +13,9 @@ from stored_models import CASES, FIXTURES, answers
 
 import sktorch_tab
 from sktorch_tab import load, to_onnx
-from sktorch_tab._estimators.state import FORMAT_VERSION
-from sktorch_tab._storage import records, trees
+from sktorch_tab._core.state import FORMAT_VERSION
 from sktorch_tab._training.stored_networks import NETWORKS
+from sktorch_tab._utils import serialization
 
 FILES = sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("*/*.skops"))
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -40,17 +40,19 @@ def test_the_present_format_has_every_case():
 def test_the_present_format_has_every_estimator_network_and_record(monkeypatch):
     found = {"cycle"}  # No fit makes this any more. It comes from files of format 1.
 
+    real_build = serialization.build
+
     def build(record, /, **fields):
         found.update([record, fields.get("kind")])
-        return records.build(record, **fields)
+        return real_build(record, **fields)
 
-    monkeypatch.setattr(trees, "build", build)
+    monkeypatch.setattr(serialization, "build", build)
     for name in CASES:
         load(FIXTURES / f"v{FORMAT_VERSION}/{name}.skops")
     estimators = [
         name for name in sktorch_tab.__all__ if hasattr(getattr(sktorch_tab, name), "fit")
     ]
-    assert not {*estimators, *NETWORKS, *records.RECORDS} - found
+    assert not {*estimators, *NETWORKS, *serialization.RECORDS} - found
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -12,7 +12,7 @@ from sklearn.metrics import d2_pinball_score, mean_tweedie_deviance
 from sktorch_tab import TabularRegressor, to_onnx
 from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._heads.means import Tweedie
-from sktorch_tab._inputs.evidence import Evidence
+from sktorch_tab._utils.weights import SampleWeights
 
 LEVELS = [0.9, 0.1, 0.5, 0.51]
 
@@ -114,7 +114,7 @@ def test_forecast_quantiles_never_cross(tmp_path):
 def test_intervals_lean_as_the_errors_do():
     rng = np.random.default_rng(0)
     side, draws = rng.choice([-1.0, 1.0], 8000), rng.exponential(size=8000) - np.log(2)
-    model = ErrorModel.learn([side], 0, side * draws, Evidence.of(8000, None, None))
+    model = ErrorModel.learn([side], 0, side * draws, SampleWeights.of(8000, None, None))
     left, right = model.bounds([np.array([-1.0, 1.0])], 0.9)
     for low, high in (right, -left[::-1]):
         assert high > -2.5 * low > 0
@@ -125,9 +125,11 @@ def test_intervals_lean_as_the_errors_do():
 def test_useless_clues_cost_no_coverage(n_rows):
     covered = []
     for seed in range(15):
-        *clues, errors = np.random.default_rng(seed).normal(size=(11, n_rows + 1000))
-        known, new = zip(*(np.split(values, [n_rows]) for values in clues), strict=True)
-        model = ErrorModel.learn(list(known), 0, errors[:n_rows], Evidence.of(n_rows, None, None))
+        *covariates, errors = np.random.default_rng(seed).normal(size=(11, n_rows + 1000))
+        known, new = zip(*(np.split(values, [n_rows]) for values in covariates), strict=True)
+        model = ErrorModel.learn(
+            list(known), 0, errors[:n_rows], SampleWeights.of(n_rows, None, None)
+        )
         low, high = model.bounds(list(new), 0.9).T
         covered.append((low <= errors[n_rows:]) & (errors[n_rows:] <= high))
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)

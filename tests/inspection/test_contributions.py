@@ -9,8 +9,8 @@ from scipy.special import expit
 from stored_models import CASES, FIXTURES
 
 from sktorch_tab import TabularRegressor, load
+from sktorch_tab._tabular.nn.first_layer import Path
 from sktorch_tab.nn import EmbeddingMLP
-from sktorch_tab.nn._paths import Path
 
 STORED = [
     file

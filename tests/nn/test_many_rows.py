@@ -3,10 +3,10 @@ import pickle
 import pytest
 import torch
 
+from sktorch_tab._layers.members import ALL
+from sktorch_tab._tabular.nn.lookup import SumTable
+from sktorch_tab._tabular.nn.mixture import Mixture
 from sktorch_tab.nn import EmbeddingMLP
-from sktorch_tab.nn._members import ALL
-from sktorch_tab.nn._mixture import Mixture
-from sktorch_tab.nn._sum_table import SumTable
 
 N_ROWS, N_NUMBERS, CARDINALITIES, N_TOKENS = 200, 12, [4, 30, 3, 20], 9
 USUAL = {

@@ -28,9 +28,9 @@ from sktorch_tab import (
     TabularEmbedder,
     TabularRegressor,
 )
-from sktorch_tab._heads.numbers import LOSSES
-from sktorch_tab._inputs.rows import take
-from sktorch_tab._training import batches, inference
+from sktorch_tab._heads.regression import LOSSES
+from sktorch_tab._training import inference, loader
+from sktorch_tab._utils.rows import take
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -82,14 +82,14 @@ class StopAtEpochEnd(Callback):
 
 
 def test_a_recipe_in_closed_form_is_solved_before_the_net_moves(monkeypatch):
-    monkeypatch.setattr("sktorch_tab._estimators.fitting.choose_device", lambda device: "meta")
+    monkeypatch.setattr("sktorch_tab._core.fitting.choose_device", lambda device: "meta")
 
-    def train(net, plan, *rows, **options):
+    def train(net, config, *rows, **options):
         assert (len(net.module_.recipes), net.module_.shares.is_cpu) == (3, True)
-        assert plan.device == "meta"
+        assert config.device == "meta"
         raise FirstEpochOver
 
-    monkeypatch.setattr("sktorch_tab._estimators.input.train", train)
+    monkeypatch.setattr("sktorch_tab._core.backend.train", train)
     with pytest.raises(FirstEpochOver):
         TabularRegressor().fit(*mixed_frame())
 
@@ -99,9 +99,9 @@ def test_a_recipe_in_closed_form_is_solved_before_the_net_moves(monkeypatch):
 @pytest.mark.parametrize("resident", [True, False])
 def test_no_step_reads_a_value_from_the_device(make, resident, monkeypatch):
     """Meta tensors have no values, so reading one raises, and so does mixing devices."""
-    monkeypatch.setattr("sktorch_tab._estimators.fitting.choose_device", lambda device: "meta")
+    monkeypatch.setattr("sktorch_tab._core.fitting.choose_device", lambda device: "meta")
     monkeypatch.setattr("sktorch_tab._training.trainer.move_to_cpu", lambda net: None)
-    monkeypatch.setattr(batches, "_fits", lambda arrays, device: resident)
+    monkeypatch.setattr(loader, "_fits", lambda arrays, device: resident)
     X, y = two_classes(make)
     if make is regressor:
         X = mixed_frame(120)[0].assign(
@@ -118,7 +118,7 @@ def test_no_step_reads_a_value_from_the_device(make, resident, monkeypatch):
 def test_blocks_do_not_change_the_batches(monkeypatch):
     X, y = mixed_frame()
     expected = regressor().fit(X, y, np.arange(1, 301)).predict(X)
-    monkeypatch.setattr(batches, "BLOCK_VALUES", 200)
+    monkeypatch.setattr(loader, "BLOCK_VALUES", 200)
     assert_allclose(regressor().fit(X, y, np.arange(1, 301)).predict(X), expected)
 
 
@@ -226,9 +226,9 @@ def test_a_step_transfers_nothing(name, monkeypatch):
 
 
 def test_training_and_validation_share_one_upload(monkeypatch):
-    uploads, as_tensor = [], batches.as_tensor
+    uploads, as_tensor = [], loader.as_tensor
     monkeypatch.setattr(
-        batches, "as_tensor", lambda a, to: uploads.append((a.shape, to)) or as_tensor(a, to)
+        loader, "as_tensor", lambda a, to: uploads.append((a.shape, to)) or as_tensor(a, to)
     )
     with pretend_gpu(monkeypatch):
         regressor().fit(np.random.default_rng(0).normal(size=(100, 7)), np.arange(100))
@@ -236,18 +236,18 @@ def test_training_and_validation_share_one_upload(monkeypatch):
 
 
 def test_predictions_follow_the_device_and_share_one_upload(monkeypatch):
-    copies = []
-    monkeypatch.setattr(inference, "deepcopy", lambda m: copies.append(m) or deepcopy(m))
+    duplicates = []
+    monkeypatch.setattr(inference, "deepcopy", lambda m: duplicates.append(m) or deepcopy(m))
     X, y = mixed_frame(3000)
     with pretend_gpu(monkeypatch):
         model = regressor(device="cpu").fit(X, y).set_params(device="cuda")
         on_cuda = model.predict(X)
         model.predict(X)
-        assert len(copies) == 1
+        assert len(duplicates) == 1
         model.partial_fit(X, y + 1).set_params(device="cpu")
-        copies.clear()
+        duplicates.clear()
         assert not np.allclose(model.predict(X), on_cuda)
-        assert not copies
+        assert not duplicates
 
 
 def test_a_checkpoint_is_still_read_safely_after_pickling():
@@ -259,7 +259,7 @@ def test_a_checkpoint_is_still_read_safely_after_pickling():
 @every_estimator
 @pytest.mark.parametrize("share", [0.5, 0])
 def test_trained_on_a_gpu_and_opened_without_one(make, share, monkeypatch):
-    monkeypatch.setattr(batches, "RESIDENT_SHARE", share)
+    monkeypatch.setattr(loader, "RESIDENT_SHARE", share)
     X, y = two_classes(make, 2000)
     model = make(device="cuda").fit(X, y).partial_fit(X, y)
     expected, stored = outputs(model, X), pickle.dumps(model)

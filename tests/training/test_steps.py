@@ -6,7 +6,7 @@ import torch
 from helpers import classifier, mixed_frame, regressor, watched
 from skorch.callbacks import Callback
 
-from sktorch_tab._training import batches
+from sktorch_tab._training import loader
 from sktorch_tab._training.optimizer import AutoOptimizer, orthogonalize
 
 
@@ -63,8 +63,8 @@ def test_the_kept_weights_are_the_moving_average():
 def test_many_outputs_are_judged_on_a_sample_of_each_fold(monkeypatch):
     X, y = mixed_frame(600)
     whole = classifier().fit(X, y > 1).predict_proba(X)
-    monkeypatch.setattr(batches, "JUDGED_OUTPUTS", 400)
-    monkeypatch.setattr(batches, "MIN_JUDGED_ROWS", 100)
+    monkeypatch.setattr(loader, "JUDGED_OUTPUTS", 400)
+    monkeypatch.setattr(loader, "MIN_JUDGED_ROWS", 100)
     (_, held), *_ = watched(classifier(), X, y > 1)
     assert len(held) == 600
     assert [len(part.positions) for part in held.as_judges(2).parts] == [67] * 3

@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import TimeSeriesSplit
 
 from sktorch_tab import TabularRegressor, load, save, to_onnx
-from sktorch_tab._inputs.tables.calendars import CYCLES, Calendar
-from sktorch_tab._inputs.tables.clocks import Clock
+from sktorch_tab._tabular.columns.calendars import CYCLES, Calendar, Clock
 
 DAYS = pd.Series(pd.date_range("2012", "2019-12-31"))
 HOURS = pd.Series(pd.date_range("2021", "2022-03", freq="h", tz="America/New_York"))

@@ -6,11 +6,10 @@ from numpy.testing import assert_allclose
 from onnxruntime import InferenceSession
 
 from sktorch_tab import load, save, to_onnx
-from sktorch_tab._inputs.tables.column import Lesson
-from sktorch_tab._inputs.tables.key_search import key_combinations
-from sktorch_tab._inputs.tables.keys import Key
-from sktorch_tab._inputs.tables.statistics import Statistics
-from sktorch_tab._inputs.tables.target_means import Supervision
+from sktorch_tab._tabular.columns.column import EncodingOptions
+from sktorch_tab._tabular.target_encoding.groupings import CrossFitting, Grouping
+from sktorch_tab._tabular.target_encoding.search import key_combinations
+from sktorch_tab._tabular.target_encoding.statistics import Statistics
 
 N_ROWS = 6000
 
@@ -23,11 +22,11 @@ def cells(*sizes):
 
 
 def supervised(*summaries):
-    return Supervision(list(summaries), None, np.arange(N_ROWS) % 8)
+    return CrossFitting(list(summaries), None, np.arange(N_ROWS) % 8)
 
 
 def found(read, *summaries, size=30):
-    chosen = key_combinations([Key(i, size) for i in read], read, supervised(*summaries))
+    chosen = key_combinations([Grouping(i, size) for i in read], read, supervised(*summaries))
     return [[key.reading for key in keys] for keys in chosen]
 
 
@@ -51,8 +50,8 @@ def test_cells_do_not_overflow():
 @pytest.mark.parametrize("sizes", [(75, 40), (25, 12, 10)])
 def test_a_combination_of_one_row_is_not_kept(sizes):
     read, effect = cells(*sizes)
-    lesson = Lesson(None, np.arange(N_ROWS), "ramps", 8, False, False)
-    learnt, _ = Statistics.learn([Key(i, 80) for i in read], read, supervised(effect), lesson)
+    options = EncodingOptions(None, np.arange(N_ROWS), "ramps", 8, False, False)
+    learnt, _ = Statistics.learn([Grouping(i, 80) for i in read], read, supervised(effect), options)
     is_alone = ~pd.DataFrame(read).duplicated(keep=False)
     assert len(learnt.known) == 1 + len(np.unique(effect[~is_alone]))
     assert set(learnt.encode(read)[0, is_alone]) == {learnt.table[0, 0]}
@@ -62,9 +61,9 @@ def test_a_combination_of_one_row_is_not_kept(sizes):
 def test_training_sees_no_mean_of_one_row_either(n_copies):
     read, effect = cells(75, 40)
     rows = np.tile(np.arange(N_ROWS), n_copies)
-    lesson = Lesson(None, np.arange(N_ROWS), "ramps", 8, False, False)
-    copied, keys = {i: levels[rows] for i, levels in read.items()}, [Key(i, 80) for i in read]
-    learnt, (trained,) = Statistics.learn(keys, copied, supervised(effect)[rows], lesson)
+    options = EncodingOptions(None, np.arange(N_ROWS), "ramps", 8, False, False)
+    copied, keys = {i: levels[rows] for i, levels in read.items()}, [Grouping(i, 80) for i in read]
+    learnt, (trained,) = Statistics.learn(keys, copied, supervised(effect)[rows], options)
     n_others = pd.DataFrame(read).groupby([0, 1]).transform("size").to_numpy()[rows] - 1
     assert set(trained[n_others < 2]) == {learnt.table[0, 0]}
     assert np.corrcoef(trained[n_others > 2], effect[rows][n_others > 2])[0, 1] > 0.9

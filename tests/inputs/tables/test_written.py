@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stored_models import FIXTURES
 
 from sktorch_tab import TabularRegressor, load, save, to_onnx
-from sktorch_tab._inputs.tables.column import recognise
-from sktorch_tab._inputs.tables.profiles import Profile
+from sktorch_tab._tabular.columns.column import recognise
+from sktorch_tab._tabular.columns.profile import Profile
 
 SHARES = np.random.default_rng(0).random(300)
 WHOLE = (SHARES * 900).astype(int) + 1

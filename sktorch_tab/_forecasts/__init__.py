@@ -1,1 +1,0 @@
-"""Rows after the last training time: their level, their trend and their errors."""

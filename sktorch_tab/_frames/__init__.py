@@ -1,1 +1,0 @@
-"""Containers, distinct values and numbers: what the transformers and the inputs share."""

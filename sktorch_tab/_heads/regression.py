@@ -1,0 +1,286 @@
+"""What the heads of regressors share, and the register of their losses."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_array
+from torch import Tensor
+
+from sktorch_tab._heads.head import MAX_SUMMARIES, CalibrationData, Head, Predictions
+from sktorch_tab._heads.intervals import ErrorModel, GraphCovariates
+from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.serialization import stored
+
+LOSSES: dict[str, type[RegressionHead]] = {}
+# In spreads, how far a later chunk's typical target may lie from the centre.
+OUTGROWN = 4.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionHead(Head):
+    """Targets as `(y - center) / spread`. A loss is a subclass with a `name` and `row_losses`."""
+
+    name: ClassVar[str]
+    # The estimator's parameters that are fields of this head, if they are not None.
+    options: ClassVar[tuple[str, ...]] = ()
+    lowest: ClassVar[float] = -np.inf  # The lowest target that the loss allows.
+
+    center: np.ndarray
+    spread: np.ndarray  # Zero for a constant target, which is then predicted exactly.
+    errors: list[ErrorModel] | None = None  # One for each target, if rows were held out.
+    non_negative: np.ndarray | bool = False  # Whether each output's answers stop at zero.
+
+    @classmethod
+    def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> RegressionHead:
+        """Return the head with the centre and the spread that suit its loss."""
+        blank = cls(center=np.zeros(0), spread=np.zeros(0), **options)
+        center, spread = blank.scale_of(blank.columns(y, "y"), weights)
+        return replace(blank, center=center, spread=spread)
+
+    def columns(self, y: np.ndarray, name: str) -> np.ndarray:
+        """Return the target of each output, in the user's units."""
+        return _as_columns(y, name)
+
+    def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the centre and the spread of each column. Here, the mean and the deviation."""
+        mean = y[0] + np.average(y - y[0], 0, weights)
+        # In units of the largest deviation, no square overflows or vanishes.
+        largest = np.abs(y - mean).max(0)
+        shares = (y - mean) / np.where(largest, largest, 1)
+        return mean, largest * np.sqrt(np.average(shares**2, 0, weights))
+
+    @abstractmethod
+    def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the loss of each output. All three have shape (members, outputs, rows)."""
+
+    def linked(self, outputs: np.ndarray) -> np.ndarray:
+        """Return predictions on the scale of the encoded target."""
+        return outputs
+
+    def onnx_linked(self, graph: Graph, outputs: str) -> str:
+        """Return what `linked` gives."""
+        return outputs
+
+    def noise_power(self) -> float:
+        """Return the power of the prediction with which the loss expects the noise to grow."""
+        return 0.0
+
+    def noise(self, linked: np.ndarray) -> np.ndarray:
+        """Return the size of that noise, up to a factor."""
+        return linked ** self.noise_power()
+
+    @property
+    def floor(self) -> float:
+        """The lowest target that the loss allows with this head's options."""
+        return self.lowest
+
+    @property
+    def floors(self) -> np.ndarray:
+        """The lowest answer for each output, in the user's units."""
+        return np.where(self.non_negative, 0.0, np.full(self.n_outputs, -np.inf))
+
+    @property
+    def encoded_floors(self) -> np.ndarray:
+        """The same on the scale of the encoded target."""
+        return np.where(self.spread, self._scaled(self.floors), -np.inf)
+
+    @property
+    def anchors(self) -> list[int]:
+        """For each target, the output around which its intervals lie."""
+        return list(range(self.n_outputs))
+
+    def line(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the factor and the offset from outputs to the user's units, or their logs."""
+        return self.spread, self.center
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.center)
+
+    def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        y = self.columns(y, name)
+        if y.shape[1] != len(self.center):
+            raise ValueError(f"{name} has {y.shape[1]} columns; expected {len(self.center)}.")
+        if (lowest := y.min()) < self.floor:
+            allowed = "positive" if self.floor else "zero or more"
+            raise ValueError(f"loss={self.name!r} needs {name} to be {allowed}. Got {lowest:g}.")
+        return self._scaled(y)
+
+    def _scaled(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.center) / np.where(self.spread, self.spread, 1)
+
+    def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return np.average(targets, 0, weights)
+
+    def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
+        return list(targets.T[:MAX_SUMMARIES])
+
+    def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        return self.row_losses(outputs, targets.T.expand_as(outputs)).mean(1)
+
+    def zeros(self, targets: np.ndarray) -> np.ndarray | None:
+        zeros = self._scaled(np.zeros(self.n_outputs))
+        return zeros if (targets >= zeros - 1e-9).all() else None
+
+    def checked(self, calibration: CalibrationData) -> Self:
+        if not calibration.held:
+            return self
+        held = replace(calibration.held, evidence=calibration.held.evidence.trimmed())
+        return replace(self, errors=self.error_models(held, calibration.covariates()))
+
+    def errors_of(self, rows: Predictions) -> np.ndarray:
+        """Return the errors in units of the noise that the loss expects."""
+        means = self.linked(rows.outputs)
+        return (rows.targets - means) / self.noise(means)
+
+    def error_models(
+        self,
+        held: Predictions,
+        covariates: tuple[list[np.ndarray], list[np.ndarray]],
+        sizes: Any = 1.0,
+        learn: Callable[..., ErrorModel] = ErrorModel.learn,
+    ) -> list[ErrorModel]:
+        """Return a model of each target's errors, after those were divided by known `sizes`."""
+        numbers, codes = covariates
+        means, errors = self.linked(held.outputs).T, self.errors_of(held).T / sizes
+        return [
+            learn(
+                [means[k], *numbers, *codes],
+                len(codes),
+                errors[k],
+                held.evidence.clustered(np.abs(errors[k])),
+            )
+            for k in self.anchors
+        ]
+
+    def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
+        """The scale follows `y` where most of it has outgrown the old one.
+
+        Steps of the usual size would take too long to get there.
+        """
+        self.encode(y)
+        y = self.columns(y, "y")
+        distances = np.abs(y - self.center)
+        typical = np.where(self.spread, np.median(distances, 0), distances.max(0))
+        is_outgrown, (center, spread) = typical > OUTGROWN * self.spread, self.scale_of(y, weights)
+        center = np.where(is_outgrown, center, self.center)
+        spread = np.where(is_outgrown, np.where(spread, spread, typical), self.spread)
+        divisor = np.where(is_outgrown, spread, 1)
+        factor = np.where(is_outgrown, self.spread / divisor, 1)
+        shift = np.where(self.spread, self.center - center, 0) / divisor
+        # What the errors showed before a pass is untrue after it.
+        return replace(self, center=center, spread=spread, errors=None), factor, shift
+
+    def values(self, outputs: np.ndarray) -> np.ndarray:
+        """Return each output in the user's units."""
+        return np.maximum(self.linked(outputs) * self.spread + self.center, self.floors)
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        values = self.values(outputs)
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def score(self, y: Any, predictions: np.ndarray, weights: Any) -> float:
+        """Return what the estimator's `score` gives."""
+        return float(r2_score(y, predictions, sample_weight=weights))
+
+    def intervals(
+        self,
+        outputs: np.ndarray,
+        covariates: list[np.ndarray],
+        coverage: float,
+        sizes: Any = 1.0,
+        margins: Any = 0.0,
+        deviations: Any = 0.0,
+    ) -> np.ndarray:
+        """Return bounds of shape (rows, 2), or (rows, targets, 2).
+
+        Each row's errors are `sizes` times the usual, and its bounds `margins` spreads further out.
+        `deviations` are those of further normal errors in the outputs, which add in quadrature.
+        """
+        means, bounds = self.linked(outputs), []
+        reach = special.ndtri((1 + coverage) / 2) * deviations
+        further = np.stack([self.linked(outputs + side * reach) - means for side in (-1, 1)], 2)
+        for output, model in self._error_models():
+            mean = means[:, output]
+            errors = (
+                model.bounds([mean, *covariates], coverage) * (self.noise(mean) * sizes)[:, None]
+            )
+            added = np.hypot(errors, further[:, output]) - np.abs(errors)
+            ends = mean[:, None] + errors + (added + np.reshape(margins, (-1, 1))) * [-1, 1]
+            ends = ends * self.spread[output] + self.center[output]
+            bounds.append(np.maximum(ends, max(self.floor, self.floors[output])))
+        return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
+
+    def onnx_intervals(
+        self,
+        graph: Graph,
+        outputs: str,
+        covariates: GraphCovariates,
+        coverage: float,
+        sizes: Any,
+        margins: Any,
+        deviations: Any,
+    ) -> str:
+        """Return what `intervals` gives. `sizes` and `margins` are numbers or columns."""
+        means, bounds = self.onnx_linked(graph, outputs), []
+        reach = graph("Mul", deviations, special.ndtri((1 + coverage) / 2))
+        moved = [self.onnx_linked(graph, graph(side, outputs, reach)) for side in ("Sub", "Add")]
+        for output, model in self._error_models():
+            mean, *sides = (graph("Gather", each, [output], axis=1) for each in (means, *moved))
+            size = graph("Mul", graph("Pow", mean, self.noise_power()), sizes)
+            errors = graph("Mul", model.to_onnx(graph, mean, covariates, coverage), size)
+            further = graph("Sub", graph("Concat", *sides, axis=1), mean)
+            squares = graph("Add", graph("Mul", errors, errors), graph("Mul", further, further))
+            added = graph("Sub", graph("Sqrt", squares), graph("Abs", errors))
+            added = graph("Mul", graph("Add", added, margins), [-1.0, 1.0])
+            ends = graph("Sum", mean, errors, added)
+            ends = graph("Add", graph("Mul", ends, self.spread[output]), self.center[output])
+            bounds.append(graph("Max", ends, max(self.floor, self.floors[output])))
+        if len(bounds) == 1:
+            return bounds[0]
+        return graph("Concat", *(graph("Unsqueeze", ends, [1]) for ends in bounds), axis=1)
+
+    @property
+    def interval_shape(self) -> tuple[int, ...]:
+        """The shape of one row's bounds."""
+        return (2,) if len(self.anchors) == 1 else (len(self.anchors), 2)
+
+    def _error_models(self) -> Iterable[tuple[int, ErrorModel]]:
+        if self.errors is None:
+            raise ValueError(
+                "Intervals need held-out rows, and there were none, as with cv=None or after "
+                "partial_fit. Set cv, such as cv=5, and call fit, or pass X_val and y_val to fit."
+            )
+        return zip(self.anchors, self.errors, strict=True)
+
+    def onnx_values(self, graph: Graph, outputs: str) -> str:
+        """Return what `values` gives."""
+        scaled = graph("Mul", self.onnx_linked(graph, outputs), self.spread)
+        return graph("Max", graph("Add", scaled, self.center), self.floors)
+
+    def to_onnx(self, graph: Graph, outputs: str) -> None:
+        values = self.onnx_values(graph, outputs)
+        if self.n_outputs == 1:
+            graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
+        else:
+            graph.output("prediction", values, np.float64, self.n_outputs)
+
+
+def register_losses(*losses: type[RegressionHead]) -> None:
+    """Let a regressor's `loss` name these heads, and let them be saved."""
+    LOSSES.update({loss.name: stored(f"{loss.name} loss")(loss) for loss in losses})
+
+
+def _as_columns(y: np.ndarray, name: str) -> np.ndarray:
+    if y.dtype.kind in "mM":
+        raise ValueError(f"{name} holds times. Convert them to numbers, such as seconds.")
+    try:
+        numbers = y.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A regressor needs numbers in {name}: {error}.") from None
+    return check_array(numbers.reshape(len(y), -1), input_name=name)

@@ -1,0 +1,331 @@
+"""The classifier and the regressor for images."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Tags
+
+from sktorch_tab._core.backend import Backend, Trained, TrainingRun
+from sktorch_tab._core.base import NeuralEstimator
+from sktorch_tab._core.docstrings import SHARED_DOCS, documented
+from sktorch_tab._core.encoder import Encoder
+from sktorch_tab._core.parameters import (
+    Parameters,
+    check_value,
+    decided,
+    is_auto,
+    layer_sizes,
+)
+from sktorch_tab._core.predictors import Classifier, Regressor
+from sktorch_tab._core.raw_rows import RawRows
+from sktorch_tab._heads.head import Head, Predictions
+from sktorch_tab._image.augmentation import EndUndistorted, is_clearly_better, may_hide_target
+from sktorch_tab._image.encoder import (
+    ImageEncoder,
+    as_arrays,
+    common_mode,
+    had_channels_last,
+    has_pillow_images,
+    read_images,
+)
+from sktorch_tab._image.holdout import TemporaryHoldout, choose_holdout
+from sktorch_tab._image.nn.convnet import POOLINGS, ConvNet, n_halvings
+from sktorch_tab._layers.helpers import INPUT_LIMIT
+from sktorch_tab._tabular.target_encoding.groupings import CrossFitting
+from sktorch_tab._training.callbacks.mixing import Mixer
+from sktorch_tab._training.callbacks.user import has_scheduler
+from sktorch_tab._training.inference import held_out_outputs
+from sktorch_tab._training.loader import EncodedRows
+from sktorch_tab._training.net import MemberNet
+from sktorch_tab._training.trainer import TrainingConfig, train
+from sktorch_tab._utils.duplicates import find_duplicates, fingerprints
+from sktorch_tab._utils.rows import Inputs
+from sktorch_tab._utils.serialization import public
+
+# For images of up to 32x32. Each doubling of the size adds a narrow layer in front.
+CHANNELS = (16, 32, 64, 64, 64)
+STEM_CHANNELS = 16
+LEARNING_RATE = 0.002
+WEIGHT_DECAY = 0.1
+SMOOTHING = 0.01
+BATCH_SIZE = 128
+MIN_STEPS = 600
+MIN_EPOCHS = 10
+# In a smaller image, moving whole pixels changes a regressor's target too much.
+MIN_DISTORTED_SIDE = 16
+# Most images span few spreads, and the nearer a hot pixel is kept to them, the less it misleads.
+MIN_INPUT_LIMIT = 4.0
+# Most of a photograph's variance is in flat, grey areas, which would drown edges and colours.
+FILTER_GAINS = {"flat_gain": 0.1, "grey_gain": 0.3}
+# What is in an image is learnt before where it is, which takes far more examples.
+GRID_GAINS = {"mean_gain": 0.3, "place_gain": 0.1}
+# A training of fewer updates has no time for either, so its gains are nearer one.
+GAIN_STEPS = 300
+# The compensation has weights for each pair of outputs.
+MAX_COMPENSATED_OUTPUTS = 256
+
+SHARED_DOCS["image_parameters"] = """\
+conv_channels : tuple of int or "auto", default="auto"
+    The widths of the convolutions. "auto" follows the size of the images.
+kernel_size : int, default=3
+batch_norm : bool, default=True
+pooling : {"grid", "mean", "max", None}, default="grid"
+    Strides shrink the image, and "grid" then averages it to at most 4x4. "mean" and "max"
+    keep one value a channel. None uses neither strides nor padding, and flattens.
+augment : bool or "auto", default="auto"
+    Whether the first 70% of the epochs turn, zoom, skew and shift each image a little. None is
+    mirrored. A regressor learns how that moves its targets, and allows for it. "auto" is True,
+    except for regression on images under 16 pixels a side, or where held-out rows show that a
+    network without it is better, as when particular pixels decide the target.
+image_shape : tuple of int, default=None
+    The shape of one image, if `X` is flat rows.
+channels : {"auto", "first", "last"}, default="auto"
+    Where an image has its channels. "auto" takes the end that has at most four.
+hidden_layer_sizes : tuple of int or "auto", default="auto"
+    The dense layers after the pooling. "auto" is none.
+cv : "auto", int, splitter, list of index pairs or None, default="auto"
+    Which rows are held out for stopping, calibration and intervals, as its first split says.
+    "auto" keeps a fifth, and at most 500 images, out of the first 80% of the epochs, or a fifth
+    out of all if `early_stopping` or `scoring` asks for it. After an explicit `cv`, the network
+    is refitted on every row."""
+
+
+class ImageParameters(Parameters):
+    """What an estimator of images can be told besides."""
+
+    conv_channels: Any = "auto"
+    kernel_size: int = 3
+    batch_norm: bool = True
+    pooling: str | None = "grid"
+    augment: bool | str = "auto"
+    image_shape: Any = None
+    channels: str = "auto"
+    activation: str = "relu"
+
+
+class ImageBackend(Backend):
+    """Images, through a `ConvNet`."""
+
+    module = ConvNet
+    params: ImageParameters
+
+    def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
+        check_value("pooling", self.params.pooling, [*POOLINGS])
+        return find_duplicates([fingerprints(rows.X)], targets)
+
+    def learn(
+        self, rows: RawRows, cross_fitting: CrossFitting | None, forecasts: bool
+    ) -> tuple[ImageEncoder, Inputs]:
+        self.channels = "last" if had_channels_last(rows.X) else "first"
+        return ImageEncoder.learn(rows.X, rows.weights), {"X": rows.X}
+
+    def arguments(self, encoder: ImageEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
+        stem = (STEM_CHANNELS,) * (n_halvings(encoder.shape[1:]) - 3)
+        augment = bool(
+            decided(
+                self.params.augment,
+                head.is_classifier or min(encoder.shape[1:]) >= MIN_DISTORTED_SIDE,
+            )
+        )
+        is_movable = not head.is_classifier and head.n_outputs <= MAX_COMPENSATED_OUTPUTS
+        return {
+            "image_shape": list(encoder.shape),
+            "center": encoder.center,
+            "spread": encoder.spread,
+            "conv_channels": layer_sizes(self.params.conv_channels, stem + CHANNELS),
+            "kernel_size": int(self.params.kernel_size),
+            "batch_norm": bool(self.params.batch_norm),
+            "pooling": self.params.pooling,
+            "hidden_layer_sizes": layer_sizes(self.params.hidden_layer_sizes, ()),
+            "augment": augment,
+            "compensate": augment and is_movable,
+            "input_limit": min(max(2 * encoder.scaled_peak, MIN_INPUT_LIMIT), INPUT_LIMIT),
+        }
+
+    def build(self, run: TrainingRun) -> tuple[MemberNet, Mixer | None]:
+        n_steps = run.config.max_epochs * math.ceil(len(run.training) / run.config.batch_size)
+        return run.net(ConvNet, run.arguments | self._gains(n_steps)), None
+
+    def train(self, run: TrainingRun, score: Callable[[np.ndarray], float] | None) -> Trained:
+        """Train, and check on held-out rows that augmentation did no harm, if it was a guess."""
+        held = run.held
+        if held is None and is_auto(self.params.cv):
+            held = choose_holdout(run.training, run.head, np.random.default_rng(run.seed))
+        if held is None:
+            return super().train(run, score)
+        trained, module, predicted = self._validated(run, held, score)
+        is_guess = is_auto(self.params.augment) and run.arguments["augment"]
+        # A callback that ended the training wants no second one.
+        was_ended = not run.held and len(trained.net.history) < run.config.max_epochs
+        device = run.config.device
+        if (
+            not is_guess
+            or was_ended
+            or not may_hide_target(module, run.head, held, predicted, device)
+        ):
+            return trained
+
+        # Checkpoints and logs must not come from a network that may be thrown away.
+        schedulers = [callback for callback in run.config.callbacks if has_scheduler([callback])]
+        plain = replace(
+            run,
+            # The compensation's weights stay, so that a checkpoint fits either network.
+            arguments=run.arguments | {"augment": False},
+            config=replace(run.config, observer=None),
+        )
+        trial = replace(plain, config=replace(plain.config, callbacks=schedulers))
+        rival, _, rival_outcome = self._validated(trial, held, score)
+        if not is_clearly_better(run.head, rival_outcome, predicted):
+            return trained
+        return self._validated(plain, held, score)[0] if self.params.callbacks else rival
+
+    def _validated(
+        self, run: TrainingRun, held: EncodedRows, score: Callable[[np.ndarray], float] | None
+    ) -> tuple[Trained, ConvNet, Predictions]:
+        """Return a trained net, its last module that had not learnt `held`, and how that fares."""
+        if run.held:
+            trained = super().train(run, score)
+            module = trained.net.module_
+            return trained, module, _outcome(module, held, run.config.device)
+        net, _ = self.build(run)
+        holdout = TemporaryHoldout(run.training, held, run.head, run.config, run.seed)
+        config = replace(run.config, callbacks=[holdout, *run.config.callbacks])
+        best_epoch, _ = train(net, config, holdout.training, None)
+        module = (holdout.snapshot or net).module_
+        predicted = _outcome(module, held, config.device)
+        return Trained(net, run.config, best_epoch, predicted), module, predicted
+
+    def _gains(self, n_steps: int) -> dict[str, float]:
+        """They change only how fast each weight is learnt, so they are the default optimizer's."""
+        params = self.params
+        if not is_auto(params.optimizer):
+            return {}
+        # Without normalisation, the first layer's output would just be faint.
+        filters = FILTER_GAINS if params.batch_norm else {}
+        gains = filters | (GRID_GAINS if params.pooling == "grid" else {})
+        return {name: gain ** min(1, n_steps / GAIN_STEPS) for name, gain in gains.items()}
+
+    def config(self, encoder: Encoder, n_rows: int, device: str) -> TrainingConfig:
+        config = super().config(encoder, n_rows, device)
+        return replace(config, callbacks=[*config.callbacks, EndUndistorted()])
+
+    def default_config(self, encoder: ImageEncoder, n_rows: int) -> TrainingConfig:
+        batch_size, n_batches = self.batches(n_rows, min(BATCH_SIZE, max(32, n_rows // 32)))
+        return TrainingConfig(
+            learning_rate=LEARNING_RATE,
+            weight_decay=WEIGHT_DECAY,
+            smoothing=SMOOTHING,
+            batch_size=batch_size,
+            max_epochs=max(MIN_EPOCHS, math.ceil(MIN_STEPS / n_batches)),
+            warm_up=0.1,
+            precision="bfloat16",
+        )
+
+    def resolved(self, encoder: ImageEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "augment": arguments["augment"],
+            "channels": self.channels,
+            "conv_channels": tuple(arguments["conv_channels"]),
+            "hidden_layer_sizes": tuple(arguments["hidden_layer_sizes"]),
+        }
+
+
+def _outcome(module: ConvNet, held: EncodedRows, device: str) -> Predictions:
+    return Predictions(held_out_outputs(module, held, device), held.y, held.evidence)
+
+
+class ImageEstimator(ImageParameters, NeuralEstimator):
+    """Images in."""
+
+    def _backend(self) -> ImageBackend:
+        return ImageBackend(self)
+
+    def _read(self, X: Any, *, reset: bool) -> np.ndarray:
+        channels = self.channels
+        if has_pillow_images(X):
+            if reset:
+                self.image_mode_ = common_mode(X)
+            X = as_arrays(X, getattr(self, "image_mode_", None), getattr(self, "n_features_in_", 0))
+            channels = "last"
+        images = read_images(X, self.image_shape, channels)
+        if reset:
+            self.n_features_in_ = images[0].size
+        return images
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+@documented
+@public
+class ImageClassifier(ImageEstimator, Classifier):
+    """A convolutional network that classifies images.
+
+    `X` has shape (samples, height, width), with or without an axis of channels after the
+    samples or at the end, or is flat rows with `image_shape`. Pixels are uint8 or floats, on
+    the same scale in `fit` and afterwards. A list of Pillow's images may have any modes.
+
+    Parameters
+    ----------
+    <image_parameters>
+    <class_weight>
+    <training_parameters>
+
+    Attributes
+    ----------
+    <attributes>
+    n_features_in_ : int
+        The number of values in an image.
+    image_mode_ : str
+        The mode to which Pillow's images are converted, if `fit` was given such.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = ImageClassifier(image_shape=(8, 8), max_epochs=5, random_state=0)
+    >>> model.fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.9
+    True
+    """
+
+
+@documented
+@public
+class ImageRegressor(ImageEstimator, Regressor):
+    """A convolutional network that predicts one or several numbers from each image.
+
+    `X` has shape (samples, height, width), with or without an axis of channels after the
+    samples or at the end, or is flat rows with `image_shape`. Pixels are uint8 or floats, on
+    the same scale in `fit` and afterwards. A list of Pillow's images may have any modes.
+    `y` may be on any scale.
+
+    Parameters
+    ----------
+    <loss_parameters>
+    <image_parameters>
+    <training_parameters>
+
+    Attributes
+    ----------
+    <attributes>
+    n_features_in_ : int
+        The number of values in an image.
+    image_mode_ : str
+        The mode to which Pillow's images are converted, if `fit` was given such.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X = load_digits().images
+    >>> ink = X.sum(axis=(1, 2))
+    >>> model = ImageRegressor(max_epochs=8, random_state=0)
+    >>> model.fit(X[:500], ink[:500]).score(X[500:], ink[500:]) > 0.8
+    True
+    >>> model.predict_interval(X[500:503], coverage=0.9).shape
+    (3, 2)
+    """

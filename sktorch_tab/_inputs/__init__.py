@@ -1,1 +1,0 @@
-"""User data to arrays. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""All that only the files of earlier releases need."""

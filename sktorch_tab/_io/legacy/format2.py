@@ -1,0 +1,38 @@
+"""Format 2, read as the records of the present format. Format 1 passes through here too."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from sktorch_tab._utils import serialization
+
+Fields = dict[str, Any]
+# For each record that has changed since, what makes its present form of its old fields.
+MIGRATIONS: dict[str, Callable[[Fields], Any]] = {}
+
+
+def build(record: str, /, **fields: Any) -> Any:
+    """Return the present form of the record that had this name and these fields."""
+    if record in MIGRATIONS:
+        return MIGRATIONS[record](fields)
+    return serialization.build(record, **fields)
+
+
+def build_record(tag: str, content: list[Any]) -> Any:
+    """Return what `build` does for a node of a stored tree."""
+    return build(tag, **dict(content))
+
+
+def _drift_reference(old: Fields) -> Any:
+    """Counts of odd rows were stored, or infinity if they were the majority. Take the most."""
+    counts = {name: old[name] for name in ("missing", "unseen")}
+    shares = {name: {0: 0.0, math.inf: 1.0}.get(count, 0.5) for name, count in counts.items()}
+    return serialization.build("drift reference", **old | shares | {"n_rows": 100})
+
+
+def _table(old: Fields) -> Any:
+    fields = {"references" if name == "feeds" else name: value for name, value in old.items()}
+    return serialization.build("table", **fields)
+
+
+MIGRATIONS |= {"usual feed": _drift_reference, "table": _table}

@@ -1,0 +1,1 @@
+"""The torch pieces that tables, sequences and images share."""

@@ -1,0 +1,280 @@
+"""Layers for several networks, the members, that run as one.
+
+Activations have shape (members, features, rows). With the rows last, a layer whose input
+all members share is a single matrix product.
+
+Several unlike paths over the same inputs, with a weight for each.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sktorch_tab._layers.helpers import Dropout
+
+ALL = slice(None)
+FEW_ROWS = 8
+MAX_WEIGHTS = 200_000_000
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": torch.positive,
+    "logistic": torch.sigmoid,
+    "tanh": torch.tanh,
+    "relu": functional.relu,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+}
+# Small output weights make the first predictions close to `output_bias`.
+_OUTPUT_SCALE = 0.1
+
+
+class MemberModule(nn.Module):
+    """A module whose prediction is the mean of its members' outputs."""
+
+    n_members = 1
+    # Roughly, how much more memory a value of the input takes in it than in a small network.
+    outputs_per_input = 1
+    # For the default optimizer: patterns of the weights' names, and the rule for each.
+    rules: ClassVar[list[tuple[str, str]]] = [
+        ("dense.hidden.*.weight", "muon"),
+        ("dense.output.weight", "adamw"),
+    ]
+    dense: DenseStack
+    active: list[int] = [0]  # noqa: RUF012
+
+    @classmethod
+    def optimizer_groups(cls, arguments: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+        """Return skorch's `param_groups` for the default optimizer."""
+        return [(names, {"rule": rule}) for names, rule in cls.rules]
+
+    @property
+    def recipes(self) -> list[MemberModule]:
+        """The parts that each learn to predict the target by themselves."""
+        return [self]
+
+    def sub_model_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Return the outputs of the `active` recipes: (recipes, members, outputs, rows)."""
+        return self.member_outputs(*args, **kwargs)[None]
+
+    def mixed(self, outputs: Tensor) -> Tensor:
+        """Return the weighted mean over the first axis, which is that of the `active` recipes."""
+        return outputs[0]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The number format of the weights."""
+        return next(self.parameters()).dtype
+
+    @property
+    def dropout_rate(self) -> float:
+        """The share of units that training drops."""
+        return self.dense.dropout.rate
+
+    def set_dropout(self, rate: float) -> None:
+        """Drop this share of units from now on."""
+        self.dense.dropout.rate = rate
+
+    def rescale(self, factor: Any, shift: Any) -> None:
+        """Make each output `factor` times what it was, plus `shift`."""
+        weight, bias = self.dense.output.weight.detach(), self.dense.output.bias.detach()
+        factor, shift = (bias.new_tensor(values).reshape(-1, 1) for values in (factor, shift))
+        weight.mul_(factor)
+        bias.mul_(factor).add_(shift)
+
+    def start_like(self, other: Any) -> None:
+        """Take over from a trained twin whatever is set before the training, and not in it."""
+
+    def for_export(self) -> MemberModule:
+        """Return a copy in float32 that torch's ONNX exporter can follow."""
+        return deepcopy(self).float().eval()
+
+    def member_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Return the outputs of the members chosen by `members`: (members, outputs, rows)."""
+        raise NotImplementedError
+
+    def forward(self, X: Tensor, **inputs: Tensor) -> Tensor:
+        """Return logits, or predicted numbers, of shape (rows, outputs)."""
+        return self.member_outputs(X, **inputs).mean(0).T
+
+    def in_float64(self) -> MemberModule:
+        """Return a module that takes float64 inputs, leaving this one as it is."""
+        return deepcopy(self).double()
+
+    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
+        """Return a module with the same outputs for `members`, prepared to predict many rows."""
+        return self
+
+
+def make_generator(seed: int | None) -> torch.Generator | None:
+    """Return a private generator, or None for torch's global one."""
+    return None if seed is None else torch.Generator().manual_seed(seed)
+
+
+def new_weights(*shape: int) -> nn.Parameter:
+    """Return zeros to be learnt, unless there would be too many of them."""
+    if (count := torch.Size(shape).numel()) > MAX_WEIGHTS:
+        raise ValueError(
+            f"A layer of shape {shape} has {count:,} weights; the limit is {MAX_WEIGHTS:,}. "
+            "Ask for narrower layers or a lower n_members."
+        )
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
+
+
+def pick(weights: Tensor, members: slice, dtype: torch.dtype) -> Tensor:
+    """Return the chosen members' share of `weights`, in the input's number format."""
+    weights = weights if members == ALL else weights[members]
+    return weights if weights.dtype == dtype else weights.to(dtype=dtype)
+
+
+def are_few(x: Tensor) -> bool:
+    """Return whether `x` has so few rows that its products are quicker with the rows first."""
+    return (
+        x.dtype == torch.float64 and torch.is_inference_mode_enabled() and x.shape[-1] <= FEW_ROWS
+    )
+
+
+def plus_product(start: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    """Return `start + weight @ x` for each member."""
+    return start.mT.baddbmm(x.mT, weight.mT).mT if are_few(x) else start.baddbmm(weight, x)
+
+
+class MemberLinear(nn.Module):
+    """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
+
+    def __init__(
+        self, n_members: int, n_in: int, n_out: int, scale: float, generator: torch.Generator | None
+    ) -> None:
+        super().__init__()
+        self.weight = new_weights(n_members, n_out, n_in)
+        self.bias = new_weights(n_members, n_out, 1)
+        bound = scale / max(n_in, 1) ** 0.5
+        nn.init.uniform_(self.weight, -bound, bound, generator)
+        nn.init.uniform_(self.bias, -bound, bound, generator)
+
+    def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
+        weight, bias = pick(self.weight, members, x.dtype), pick(self.bias, members, x.dtype)
+        return plus_product(bias, weight, x)
+
+
+class DenseStack(nn.Module):
+    """Hidden layers and an output layer: (members, n_in, rows) to (members, n_outputs, rows)."""
+
+    def __init__(
+        self,
+        n_in: int,
+        hidden_layer_sizes: Sequence[int],
+        n_outputs: int,
+        *,
+        n_members: int = 1,
+        activation: str,
+        dropout: float,
+        output_bias: Sequence[float] | None,
+        generator: torch.Generator | None,
+        multiplies: bool = False,
+    ) -> None:
+        super().__init__()
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"activation must be one of {list(ACTIVATIONS)}. Got {activation!r}.")
+        sizes = [n_in, *hidden_layer_sizes]
+        self.activation, self.multiplies = activation, multiplies
+        self.hidden = nn.ModuleList(
+            MemberLinear(n_members, *shape, 1.0, generator) for shape in pairwise(sizes)
+        )
+        self.output = MemberLinear(n_members, sizes[-1], n_outputs, _OUTPUT_SCALE, generator)
+        self.dropout = Dropout(dropout, generator)
+        if output_bias is not None:
+            self.output.bias.detach().copy_(torch.tensor(output_bias)[:, None])
+
+    @property
+    def first(self) -> Any:
+        """The layer that meets the input."""
+        for layer in self.hidden:
+            return layer
+        return self.output
+
+    def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
+        return self.finish(self.first(x, members), members)
+
+    def finish(self, x: Tensor, members: slice = ALL) -> Tensor:
+        """Return the outputs, given what the first layer returned."""
+        return self.output(self.last_hidden(x, members), members) if self.hidden else x
+
+    def last_hidden(self, x: Tensor, members: slice = ALL) -> Tensor:
+        """Return the last hidden layer's activations, given what the first layer returned."""
+        activate = ACTIVATIONS[self.activation]
+        for depth, layer in enumerate(self.hidden):
+            x = layer(x, members) if depth else x
+            x = self._switched(x) if self.multiplies and not depth else activate(x)
+            x = self.dropout(x) if self.training else x
+        return x
+
+    def _switched(self, x: Tensor) -> Tensor:
+        """Switch each unit by one from the other half, which makes products easy."""
+        if self.activation == "silu" and torch.is_inference_mode_enabled() and not x.shape[1] % 2:
+            # SiLU is a unit times its sigmoid, so both units of a pair get the same factor.
+            pairs = torch.unflatten(x, 1, (2, -1))
+            first, second = pairs.sigmoid().chunk(2, 1)
+            return x.new_zeros(()).addcmul(pairs, first * second, value=2).flatten(1, 2)
+        return ACTIVATIONS[self.activation](x) * (2 * _halves_swapped(x).sigmoid_())
+
+
+def _halves_swapped(x: Tensor) -> Tensor:
+    if x.shape[1] % 2:
+        return x.roll(x.shape[1] // 2, 1)
+    # Unlike a roll, a flip keeps the layout of looked-up sums, and mixing layouts is slow.
+    return x.unflatten(1, (2, -1)).flip(1).flatten(1, 2)
+
+
+class Blend(MemberModule):
+    """A weighted sum of `paths`, the recipes. Member k of each trains on the same rows."""
+
+    shares: Tensor
+
+    def __init__(self, paths: Iterable[MemberModule]) -> None:
+        super().__init__()
+        self.paths: Any = nn.ModuleList(paths)
+        self.n_members, n_paths = self.recipes[0].n_members, len(self.paths)
+        self.register_buffer("shares", torch.full((n_paths,), 1 / n_paths, dtype=torch.float32))
+        # The recipes that training still spends time on.
+        self.active = list(range(n_paths))
+
+    @property
+    def recipes(self) -> list[MemberModule]:
+        return list(self.paths)
+
+    def sub_model_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
+        return torch.stack(
+            [self.paths[place].member_outputs(*args, **kwargs) for place in self.active]
+        )
+
+    def mixed(self, outputs: Tensor) -> Tensor:
+        if len(self.active) == 1:
+            return outputs[0]
+        # Indexing by the list would upload it, and so make the host wait for a GPU in every step.
+        shares = torch.stack([self.shares[place] for place in self.active]).to(outputs.dtype)
+        return (shares / shares.sum() @ outputs.view(len(shares), -1)).view(outputs.shape[1:])
+
+    def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
+        # A recipe at a time, so that its activations stay in the cache.
+        return self._sum(path.member_outputs(X, members=members, **inputs) for path in self.paths)
+
+    def rescale(self, factor: Any, shift: Any) -> None:
+        for path in self.paths:
+            path.rescale(factor, shift)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        # What an earlier training gave up stays so.
+        self.active = [place for place in self.active if self.shares[place]] or self.active
+
+    def _sum(self, each: Iterator[Tensor]) -> Tensor:
+        first, *others = (
+            values * share.to(dtype=values.dtype)
+            for values, share in zip(each, self.shares, strict=True)
+        )
+        return sum(others, first)

@@ -1,1 +1,0 @@
-"""Records under stable names, and their form as JSON and arrays."""

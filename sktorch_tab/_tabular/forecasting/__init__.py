@@ -1,0 +1,1 @@
+"""Predictions for rows after the last training time."""

@@ -1,0 +1,278 @@
+"""The network for tables."""
+
+import math
+from collections.abc import Iterator, Sequence
+from copy import copy
+from numbers import Integral
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from sktorch_tab._layers.helpers import add_constants
+from sktorch_tab._layers.members import ALL, DenseStack, MemberModule, make_generator
+from sktorch_tab._tabular.nn.features import (
+    Bag,
+    Embeddings,
+    OneHot,
+    PiecewiseLinear,
+    find_whitening,
+)
+from sktorch_tab._tabular.nn.first_layer import FirstLayer, Group, credits_of, parts_of
+from sktorch_tab._tabular.nn.lookup import LookedUp
+from sktorch_tab._tabular.nn.monotone import Monotone
+
+AUTO_WIDTH = 8
+MAX_INDICATORS = 16
+BAG_WIDTH = 16
+RAMP_HEIGHT = 0.75
+SQUASH_LIMIT = 3.0
+
+
+class EmbeddingMLP(FirstLayer):
+    """One embedding for each categorical column, joined to the numbers, then dense layers.
+
+    The input `X` has shape (rows, categorical columns + numbers), with the level codes first.
+    Codes run from 0 to a column's cardinality minus one; keep 0 for unknown levels. They may
+    instead come apart, as the keyword `codes`. The output is logits: (rows, n_outputs).
+
+    Parameters
+    ----------
+    n_numbers : int
+        The number of numeric columns.
+    cardinalities : sequence of int
+        For each categorical column, how many codes it has.
+    n_outputs : int
+        The number of classes or targets.
+    hidden_layer_sizes : sequence of int, default=(64, 64)
+    embedding_dim : int, "half", "auto" or sequence of int, default="auto"
+        The width of each embedding. "half" is ceil(levels / 2), not counting code 0. "auto"
+        is 8, or one flag a level for a column of up to 16 levels that is in `level_shares`.
+        A sequence has a width for each column, with 0 for flags.
+    activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}, default="silu"
+    dropout : float, default=0.0
+        The share of each hidden layer's units that is dropped in training.
+    multiplies : bool, default=False
+        Whether each unit of the first layer is also switched by another one.
+    n_members : int, default=1
+        How many independent networks run side by side. Their outputs are averaged.
+    knots : sequence of sequence of float, default=None
+        Rising quantiles of each numeric column. With them, a number is squashed and joined
+        by one ramp between each two knots.
+    ramp_height, squash_limit : float, default=0.75 and 3.0
+        How far a ramp rises, and how far from zero a squashed number can be.
+    whitens : bool, default=False
+        Whether the numbers pass through the matrix that `learn_whitening` finds.
+    level_shares : sequence of sequence of float, default=None
+        For each categorical column, the frequencies of the codes from 1 up.
+    n_tokens : int, default=0
+        The size of the vocabulary behind the keywords `tokens` and `token_weights`, which
+        have shape (rows, tokens) and are padded with a weight of zero. With the keyword
+        `token_starts`, which says where each row begins, they lie end to end instead.
+    bag_width : int, default=16
+        The width of each token's vector.
+    gate_groups : sequence of int, default=None
+        A group for each number, then each categorical column, then the tokens. Each member
+        learns one factor for each group, by which it can shut out useless columns.
+    monotone : dict, default=None
+        Numbers with which the outputs may only rise or fall, as `monotonic_cst` sets them.
+    output_bias : sequence of float, default=None
+        What the outputs start at.
+    seed : int, default=None
+        Fixes the weights and the dropout. None uses torch's global generator.
+
+    Examples
+    --------
+    >>> module = EmbeddingMLP(n_numbers=2, cardinalities=[4], n_outputs=3, embedding_dim="half")
+    >>> module(torch.tensor([[1, 0.5, -0.2], [3, 0.1, 0.7]])).shape
+    torch.Size([2, 3])
+    """
+
+    rules: ClassVar = [("gate", "gate"), ("monotone.*", "quick"), *MemberModule.rules]
+    # Set in a copy that is to predict many rows.
+    _looked_up: LookedUp | None = None
+
+    def __init__(
+        self,
+        n_numbers: int,
+        cardinalities: Sequence[int],
+        n_outputs: int,
+        *,
+        hidden_layer_sizes: Sequence[int] = (64, 64),
+        embedding_dim: int | str | Sequence[int] = "auto",
+        activation: str = "silu",
+        dropout: float = 0.0,
+        multiplies: bool = False,
+        n_members: int = 1,
+        knots: Sequence[Sequence[float]] | None = None,
+        ramp_height: float = RAMP_HEIGHT,
+        squash_limit: float = SQUASH_LIMIT,
+        whitens: bool = False,
+        level_shares: Sequence[Sequence[float]] | None = None,
+        n_tokens: int = 0,
+        bag_width: int = BAG_WIDTH,
+        gate_groups: Sequence[int] | None = None,
+        monotone: dict[str, Any] | None = None,
+        output_bias: Sequence[float] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.n_members, self.n_numbers, self.n_codes = n_members, n_numbers, len(cardinalities)
+        widths = embedding_widths(embedding_dim, cardinalities, has_shares=bool(level_shares))
+        flagged = {c: shares for c, shares in enumerate(level_shares or ()) if not widths[c]}
+        embedded = {c: (cardinalities[c], width) for c, width in enumerate(widths) if width}
+        self.squash_limit = None if knots is None else squash_limit
+        self.ramps = (
+            PiecewiseLinear(knots, ramp_height) if knots and max(map(len, knots)) > 1 else None
+        )
+        self.indicators = OneHot(flagged) if flagged else None
+        self.embeddings = Embeddings(embedded, n_members) if embedded else None
+        self.bag = Bag(n_tokens, bag_width, n_members) if n_tokens else None
+        self.sources = [
+            *(self.ramps.sources if self.ramps else ()),
+            *range(n_numbers),
+            *(
+                n_numbers + i
+                for part in (self.indicators, self.embeddings)
+                if part
+                for i in part.sources
+            ),
+            *[n_numbers + self.n_codes] * (bag_width if n_tokens else 0),
+        ]
+        generator, self.monotone = make_generator(seed), None
+        if monotone:
+            self.monotone = Monotone(n_members, ramp_height, squash_limit, generator, **monotone)
+            is_free = torch.ones(n_numbers, 1).float().index_fill_(0, self.monotone.places, 0)
+            add_constants(self, is_free=is_free)
+            n_outputs += 2 * self.monotone.n_units
+            output_bias = output_bias and [*output_bias, *[0.0] * (n_outputs - len(output_bias))]
+        self.dense = DenseStack(
+            len(self.sources),
+            hidden_layer_sizes,
+            n_outputs,
+            n_members=n_members,
+            activation=activation,
+            dropout=dropout,
+            output_bias=output_bias,
+            generator=generator,
+            multiplies=multiplies,
+        )
+        self.register_buffer(
+            "whitening", torch.eye(n_numbers, n_numbers + 1).float() if whitens else None
+        )
+        self.gate = None
+        if gate_groups:
+            self.gate = nn.Parameter(torch.ones(n_members, 1, max(gate_groups) + 1).float())
+            add_constants(self, feature_gates=torch.tensor(gate_groups)[self.sources])
+
+    def free_sums(self, X: Tensor, members: slice, **inputs: Any) -> Tensor:
+        if self._looked_up and self._looked_up.members == members:
+            return self._looked_up(X, **inputs)
+        return super().free_sums(X, members, **inputs)
+
+    @property
+    def n_units(self) -> int:
+        """The width of `first_layer`."""
+        return int(self.dense.first.weight.shape[1]) + (
+            self.monotone.n_units if self.monotone else 0
+        )
+
+    def learn_whitening(self, numbers: Tensor, weights: Tensor) -> None:
+        """Make these numbers, (rows, numbers), uncorrelated while each stays near itself."""
+        if self.whitening is None:
+            return
+        numbers = numbers * self.is_free.T if self.monotone else numbers
+        self.whitening.copy_(find_whitening(self.squashed(numbers.double()), weights))
+
+    def finish(self, sums: Tensor, members: slice = ALL) -> Tensor:
+        if not self.monotone:
+            return self.dense.finish(sums, members)
+        free, own = sums.tensor_split([sums.shape[1] - self.monotone.n_units], 1)
+        return self.monotone(own, self.dense.finish(free, members), members)
+
+    def rescale(self, factor: Any, shift: Any) -> None:
+        if self.monotone:
+            read_out = self.monotone.read_out.detach()
+            factor, shift = (
+                read_out.new_tensor(v).expand(read_out.shape[1]) for v in (factor, shift)
+            )
+            read_out.mul_(factor[:, None])
+            context = 0, 2 * self.monotone.n_units
+            factor, shift = (
+                pad(v, context, value=same).tolist() for v, same in [(factor, 1), (shift, 0)]
+            )
+        super().rescale(factor, shift)
+
+    def represent(self, X: Tensor, **inputs: Tensor) -> Tensor:
+        """Return the last hidden layers of all members, of shape (members * units, rows)."""
+        return self.dense.last_hidden(self.first_layer(X, **inputs)).flatten(0, 1)  # type: ignore[arg-type]
+
+    def parts(
+        self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
+    ) -> Iterator[Tensor]:
+        return parts_of(self, groups, X, members, **inputs)
+
+    def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
+        return credits_of(self, groups, slopes, **inputs)
+
+    def token_sizes(self, members: slice = ALL) -> Tensor:
+        assert self.bag
+        return self.bag.weight[:, members].flatten(1).norm(dim=1)
+
+    def level_vectors(self) -> dict[int, Tensor]:
+        vectors = self.embeddings.vectors() if self.embeddings else {}
+        return {column: table.flatten(1) for column, table in vectors.items()}
+
+    def coefficients(self) -> tuple[Tensor, Tensor] | None:
+        if self.dense.hidden or self.squash_limit:
+            return None
+        layer = self.dense.output
+        return layer.weight.double().mean(0), layer.bias.double().mean(0).flatten()
+
+    def take_over(self, old: EmbeddingMLP) -> None:
+        """Give the outputs of `old`, which differs from this module in its knots at most."""
+        self.set_dropout(old.dropout_rate)
+        if not self.ramps or not old.ramps or self.ramps.starts.equal(old.ramps.starts):
+            self.load_state_dict(old.state_dict())
+            return
+        first, n_old = self.dense.first, len(old.ramps.sources)
+        layer = "dense.hidden.0" if self.dense.hidden else "dense.output"
+        of_ramps, others = old.dense.first.weight.detach().tensor_split([n_old], dim=2)
+        weight = torch.cat([of_ramps @ old.ramps.overlaps(self.ramps), others], 2)
+        self.load_state_dict(old.state_dict() | {f"{layer}.weight": weight})
+        for module, ramps, sign in [(self, self.ramps, 1), (old, old.ramps, -1)]:
+            gated = module.first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
+            first.bias.detach().add_(gated @ ramps.means, alpha=sign)
+
+    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
+        """Return a module that looks ramps and levels up instead of multiplying them."""
+        if not (self.squash_limit or self.indicators or self.embeddings):
+            return self
+        twin = copy(self)
+        twin._looked_up = LookedUp(self, members, n_rows)
+        return twin
+
+
+def embedding_widths(
+    embedding_dim: int | str | Sequence[int], cardinalities: Sequence[int], has_shares: bool = True
+) -> list[int]:
+    """Return the width of each column's vectors, or 0 where it gets flags."""
+    if embedding_dim == "half":
+        return [max(1, math.ceil((size - 1) / 2)) for size in cardinalities]
+    if embedding_dim == "auto":
+        return [
+            0 if has_shares and 1 < size <= MAX_INDICATORS + 1 else AUTO_WIDTH
+            for size in cardinalities
+        ]
+    if isinstance(embedding_dim, list | tuple):
+        if len(embedding_dim) == len(cardinalities) and min(embedding_dim, default=1) >= (
+            not has_shares
+        ):
+            return list(embedding_dim)
+    elif isinstance(embedding_dim, Integral) and int(embedding_dim) > 0:
+        return [int(embedding_dim)] * len(cardinalities)
+    raise ValueError(
+        "embedding_dim must be 'auto', 'half', a positive integer or a width for each column. "
+        f"Got {embedding_dim!r}."
+    )

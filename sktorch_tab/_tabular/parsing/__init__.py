@@ -1,0 +1,1 @@
+"""Text to numbers, units, dates, durations and tokens."""

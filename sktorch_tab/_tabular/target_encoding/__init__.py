@@ -1,0 +1,1 @@
+"""Counts and cross-fitted target encodings of groups of rows."""

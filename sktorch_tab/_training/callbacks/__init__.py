@@ -1,0 +1,1 @@
+"""What happens around each batch and each epoch."""

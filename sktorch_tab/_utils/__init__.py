@@ -1,0 +1,1 @@
+"""Frames, weights, serialisation and the ONNX protocol. Nothing here imports torch."""
