@@ -4,15 +4,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from sktorch_tab._io.legacy import records  # noqa: F401
 from sktorch_tab._utils import serialization
 
 Fields = dict[str, Any]
 # For each record that has changed since, what makes its present form of its old fields.
 MIGRATIONS: dict[str, Callable[[Fields], Any]] = {}
+# For each record, the present names of its fields by their old ones.
+RENAMED_FIELDS: dict[str, dict[str, str]] = {
+    "table": {"feeds": "references"},
+}
 
 
 def build(record: str, /, **fields: Any) -> Any:
     """Return the present form of the record that had this name and these fields."""
+    names = RENAMED_FIELDS.get(record, {})
+    fields = {names.get(name, name): value for name, value in fields.items()}
     if record in MIGRATIONS:
         return MIGRATIONS[record](fields)
     return serialization.build(record, **fields)
@@ -30,9 +37,4 @@ def _drift_reference(old: Fields) -> Any:
     return serialization.build("drift reference", **old | shares | {"n_rows": 100})
 
 
-def _table(old: Fields) -> Any:
-    fields = {"references" if name == "feeds" else name: value for name, value in old.items()}
-    return serialization.build("table", **fields)
-
-
-MIGRATIONS |= {"usual feed": _drift_reference, "table": _table}
+MIGRATIONS["usual feed"] = _drift_reference
