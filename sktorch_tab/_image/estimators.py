@@ -22,7 +22,6 @@ from sktorch_tab._core.parameters import (
 from sktorch_tab._core.predictors import Classifier, Regressor
 from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head, Predictions
-from sktorch_tab._image.augmentation import EndUndistorted, is_clearly_better, may_hide_target
 from sktorch_tab._image.encoder import (
     ImageEncoder,
     as_arrays,
@@ -31,8 +30,14 @@ from sktorch_tab._image.encoder import (
     has_pillow_images,
     read_images,
 )
-from sktorch_tab._image.holdout import TemporaryHoldout, choose_holdout
 from sktorch_tab._image.nn.convnet import POOLINGS, ConvNet, n_halvings
+from sktorch_tab._image.training import (
+    EndUndistorted,
+    TemporaryHoldout,
+    choose_holdout,
+    is_clearly_better,
+    may_hide_target,
+)
 from sktorch_tab._layers.helpers import INPUT_LIMIT
 from sktorch_tab._tabular.target_encoding.groupings import CrossFitting
 from sktorch_tab._training.callbacks.mixing import Mixer
