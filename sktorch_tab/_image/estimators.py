@@ -38,7 +38,7 @@ from sktorch_tab._image.training import (
     is_clearly_better,
     may_hide_target,
 )
-from sktorch_tab._layers.helpers import INPUT_LIMIT
+from sktorch_tab._layers.tensors import INPUT_LIMIT
 from sktorch_tab._tabular.target_encoding.groupings import CrossFitting
 from sktorch_tab._training.callbacks.mixing import Mixer
 from sktorch_tab._training.callbacks.user import has_scheduler

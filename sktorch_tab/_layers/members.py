@@ -12,13 +12,13 @@ from copy import deepcopy
 from itertools import pairwise
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sktorch_tab._layers.helpers import Dropout
-
 ALL = slice(None)
+ONNX_OPSET = 20
 FEW_ROWS = 8
 MAX_WEIGHTS = 200_000_000
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -113,6 +113,58 @@ class MemberModule(nn.Module):
 def make_generator(seed: int | None) -> torch.Generator | None:
     """Return a private generator, or None for torch's global one."""
     return None if seed is None else torch.Generator().manual_seed(seed)
+
+
+def seeded(
+    layer: type[nn.Module], *sizes: Any, generator: torch.Generator | None, **options: Any
+) -> Any:
+    """Return a convolution or an LSTM with torch's usual first weights, drawn from `generator`."""
+    module = layer(*sizes, device="meta", **options)
+    weights = dict(module.named_parameters())
+    fan_in = sizes[1] if layer is nn.LSTM else weights["weight"].shape[1:].numel()
+    values = {
+        name: torch.empty(weight.shape, dtype=torch.float32).uniform_(-1, 1, generator=generator)
+        / fan_in**0.5
+        for name, weight in weights.items()
+    }
+    module.load_state_dict(values, assign=True)
+    return module
+
+
+_N_OFFSETS = 2**15
+
+
+class Dropout(nn.Module):
+    """Zero a share `rate` of the values in training, and scale up the rest.
+
+    Drawing a mask costs as much as the layer before it, so each mask is a window at a random
+    place in one long mask.
+    """
+
+    def __init__(self, rate: float, generator: torch.Generator | None) -> None:
+        super().__init__()
+        self.rate = rate
+        self._rng = np.random.default_rng(draw_seed(generator))
+        self._mask: tuple[tuple[Any, ...], Tensor] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.rate:
+            return x
+        key, size = (self.rate, x.dtype, x.device), x.numel()
+        if self._mask is None or self._mask[0] != key or len(self._mask[1]) < size + _N_OFFSETS:
+            kept = self._rng.random(size + _N_OFFSETS, dtype=np.float32) >= self.rate
+            mask = torch.from_numpy(kept).to(x.device, x.dtype, non_blocking=True)
+            self._mask = key, mask / (1 - self.rate)
+        start = int(self._rng.integers(_N_OFFSETS))
+        return x * self._mask[1][start : start + size].view(x.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_mask": None}
+
+
+def draw_seed(generator: torch.Generator | None) -> int:
+    """Return a seed for a NumPy generator."""
+    return int(torch.randint(2**62, (), generator=generator, device="cpu"))
 
 
 def new_weights(*shape: int) -> nn.Parameter:

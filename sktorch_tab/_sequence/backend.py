@@ -21,8 +21,8 @@ from sktorch_tab._core.parameters import (
 )
 from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head, Predictions
-from sktorch_tab._layers.helpers import INPUT_LIMIT
 from sktorch_tab._layers.members import ALL
+from sktorch_tab._layers.tensors import INPUT_LIMIT
 from sktorch_tab._sequence.encoder import SequenceEncoder, change_gains, warn_if_transposed
 from sktorch_tab._sequence.nn.bilstm import POOLINGS, BiLSTM
 from sktorch_tab._sequence.nn.kernels import SequenceMixture

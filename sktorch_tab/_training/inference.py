@@ -14,8 +14,8 @@ from torch import Tensor
 
 from sktorch_tab._core.encoder import Encoder
 from sktorch_tab._heads.head import CalibrationData, Predictions
-from sktorch_tab._layers.helpers import remembered
 from sktorch_tab._layers.members import ALL, MemberModule
+from sktorch_tab._layers.tensors import remembered
 from sktorch_tab._training.loader import EncodedRows, as_tensor
 from sktorch_tab._utils.rows import Inputs, batch_of, values_per_row
 

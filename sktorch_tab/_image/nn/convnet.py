@@ -13,15 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sktorch_tab._layers.helpers import KNEE, add_constants, bend, draw_seed, seeded
 from sktorch_tab._layers.members import (
     ACTIVATIONS,
     ALL,
     DenseStack,
     MemberModule,
+    draw_seed,
     make_generator,
     new_weights,
+    seeded,
 )
+from sktorch_tab._layers.tensors import KNEE, add_constants, bend
 
 # The most that augmentation turns (radians), zooms, skews and shifts (shares of the size) an image.
 TURN, ZOOM, SKEW, SHIFT = 0.15, 0.1, 0.12, 0.06

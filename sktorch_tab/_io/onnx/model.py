@@ -25,8 +25,7 @@ from sktorch_tab._heads.intervals import GraphCovariates
 from sktorch_tab._heads.regression import RegressionHead
 from sktorch_tab._io.onnx.graph import ML_DOMAIN, ML_OPSET, GraphBuilder
 from sktorch_tab._io.onnx.sources import cannot_express, flat_steps, raw_sources
-from sktorch_tab._layers.helpers import ONNX_OPSET
-from sktorch_tab._layers.members import MemberModule
+from sktorch_tab._layers.members import ONNX_OPSET, MemberModule
 from sktorch_tab._tabular.encoder import TableEncoder
 from sktorch_tab._tabular.estimators import TabularEstimator
 from sktorch_tab._tabular.inspection.importances import onnx_is_unknown

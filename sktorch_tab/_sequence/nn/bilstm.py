@@ -12,16 +12,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sktorch_tab._layers.helpers import (
-    KNEE,
+from sktorch_tab._layers.members import (
+    ACTIVATIONS,
+    ALL,
     ONNX_OPSET,
-    add_constants,
-    bend,
+    DenseStack,
+    MemberModule,
     draw_seed,
-    full_precision,
+    make_generator,
     seeded,
 )
-from sktorch_tab._layers.members import ACTIVATIONS, ALL, DenseStack, MemberModule, make_generator
+from sktorch_tab._layers.tensors import KNEE, add_constants, bend, full_precision
 
 GAP_REACH = 8
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sktorch_tab._layers.helpers import add_constants, bend, full_precision
 from sktorch_tab._layers.members import ALL, Blend, DenseStack, MemberModule, make_generator
+from sktorch_tab._layers.tensors import add_constants, bend, full_precision
 from sktorch_tab._sequence.nn.bilstm import (
     BiLSTM,
     changes_of,

@@ -16,7 +16,7 @@ from torch import Tensor
 from sktorch_tab._heads.classification import ClassificationHead, ProbabilityHead
 from sktorch_tab._heads.head import Head
 from sktorch_tab._heads.means import LogLinkHead
-from sktorch_tab._layers.helpers import remembered
+from sktorch_tab._layers.tensors import remembered
 from sktorch_tab._tabular.columns.column import Layout
 from sktorch_tab._tabular.nn.first_layer import Path
 from sktorch_tab._training.inference import chunk_rows, module_outputs

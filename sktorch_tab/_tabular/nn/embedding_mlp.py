@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from sktorch_tab._layers.helpers import add_constants
 from sktorch_tab._layers.members import ALL, DenseStack, MemberModule, make_generator
+from sktorch_tab._layers.tensors import add_constants
 from sktorch_tab._tabular.nn.features import (
     Bag,
     Embeddings,

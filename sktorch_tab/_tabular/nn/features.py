@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sktorch_tab._layers.helpers import add_constants, full_precision
 from sktorch_tab._layers.members import new_weights
+from sktorch_tab._layers.tensors import add_constants, full_precision
 
 # Whitening leaves alone what has less than this share of a number's variance, or this deviation.
 WHITENING_FLOOR, MIN_DEVIATION = 0.03, 0.25

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sktorch_tab._layers.helpers import remembered
 from sktorch_tab._layers.members import ALL, MemberModule, are_few, pick, plus_product
+from sktorch_tab._layers.tensors import remembered
 from sktorch_tab._tabular.nn.features import (
     Bag,
     Embeddings,

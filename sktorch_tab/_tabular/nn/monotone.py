@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sktorch_tab._layers.helpers import add_constants
 from sktorch_tab._layers.members import new_weights, pick
+from sktorch_tab._layers.tensors import add_constants
 from sktorch_tab._tabular.nn.features import PiecewiseLinear, squash
 
 N_UNITS = 16
