@@ -18,7 +18,7 @@ from sktorch_tab import (
     make_tabular_pipeline,
     save,
 )
-from sktorch_tab._core.state import FORMAT_VERSION
+from sktorch_tab._io.state import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "export/fixtures"
 # Plain arithmetic rather than a generator, so that the rows never change.

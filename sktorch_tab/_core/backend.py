@@ -1,47 +1,54 @@
-"""What a kind of input decides in a fit: its encoder, its network and its defaults."""
+"""What a kind of data decides in a fit: its encoder, its network and its training defaults.
+
+A backend keeps nothing but the estimator's parameters. Each method takes the values that earlier
+ones returned, so `Fit` alone knows the order of the steps.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from sktorch_tab._core.encoder import Encoder
 from sktorch_tab._core.fallback import LinearModel
-from sktorch_tab._core.model import Model
+from sktorch_tab._core.model import Encoder, Model
 from sktorch_tab._core.parameters import Parameters, decided, is_auto
 from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head, Predictions
-from sktorch_tab._layers.members import MemberModule
-from sktorch_tab._tabular.target_encoding.groupings import CrossFitting
+from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._training.callbacks.mixing import Mixer
+from sktorch_tab._training.callbacks.regularization import regularization_reached
 from sktorch_tab._training.callbacks.user import has_scheduler, needing_held_out
 from sktorch_tab._training.loader import EncodedRows
 from sktorch_tab._training.net import MemberNet, has_native_bfloat16
-from sktorch_tab._training.trainer import TrainingConfig, build_net, optimizer_default, train
-from sktorch_tab._utils.rows import Inputs
+from sktorch_tab._training.trainer import (
+    TrainingConfig,
+    build_net,
+    config_of,
+    optimizer_default,
+    train,
+)
 
 
 @dataclass(frozen=True)
-class TrainingRun:
-    """All that a new net is made of, and the rows that it is to learn from and be judged on."""
+class Inspection:
+    """What is known of the rows before they are split. Both arrays have a number for each row."""
+
+    duplicates: np.ndarray | None  # Rows with the same number count as one observation.
+    validation_groups: np.ndarray | None  # Rows with the same number are held out together.
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The fitted encoder, and all the rows as it encodes them."""
 
     encoder: Any
-    head: Head
-    config: TrainingConfig
-    arguments: dict[str, Any]
-    seed: int  # Of the order of the batches.
-    training: EncodedRows
-    held: EncodedRows | None = None
-
-    def net(self, module: type[MemberModule], arguments: dict[str, Any]) -> MemberNet:
-        """Return a new net on the CPU, where the rows are that set it up. Training moves it."""
-        return build_net(
-            module, arguments, self.head, replace(self.config, device="cpu"), self.seed
-        )
+    rows: EncodedRows
+    validation_groups: np.ndarray | None = None
+    resolved: dict[str, Any] = field(default_factory=dict)  # What the encoding made of each "auto".
 
 
 @dataclass(frozen=True)
@@ -51,15 +58,47 @@ class Trained:
     net: MemberNet
     config: TrainingConfig  # The one that was followed.
     best_epoch: int
-    # How rows fare that were left out in turn or for a while, where the fit held none out.
+    network: NetworkConfig  # As it trained, before any sub-model was removed.
+    regularization: dict[str, float]  # The dropout and the weight decay at the end.
+    # Predictions for rows that were left out in turn or for a while, where `cv` held none out.
     left_out: Predictions | None = None
     linear: LinearModel | None = None
 
+    @classmethod
+    def of(cls, net: MemberNet, config: TrainingConfig, best_epoch: int) -> Self:
+        """Record the state of a net whose training has just ended."""
+        return cls(net, config, best_epoch, config_of(net), regularization_reached(net))
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """One step, "train this network on these rows", for fits, refits and forecasts alike."""
+
+    network: NetworkConfig
+    head: Head
+    config: TrainingConfig
+    seed: int  # Of the order of the batches.
+    training: EncodedRows
+    held_out: EncodedRows | None = None
+    score: Callable[[np.ndarray], float] | None = None  # Of the outputs for `held_out`.
+
+    def new_net(self, network: NetworkConfig | None = None) -> MemberNet:
+        """Return an untrained net on the CPU, where closed-form solutions are found."""
+        config = replace(self.config, device="cpu")
+        return build_net(network or self.network, self.head, config, self.seed)
+
+    def train(self, net: MemberNet | None = None, mixer: Mixer | None = None) -> Trained:
+        """Train a new net, or one from `new_net` that was prepared in some way."""
+        net = net or self.new_net()
+        rows = self.training, self.held_out
+        best_epoch, _ = train(net, self.config, *rows, score=self.score, mixer=mixer)
+        return Trained.of(net, self.config, best_epoch)
+
 
 class Backend(ABC):
-    """Serves one call of `fit` or `partial_fit`, and reads nothing of `params` but parameters."""
+    """Tables, sequences and images each have one."""
 
-    module: type[MemberModule]
+    model_class: type[Model] = Model
     n_members = 1
     # A plain linear model is neither stretched nor floored, which would falsify its coefficients.
     is_linear = False
@@ -76,97 +115,101 @@ class Backend(ABC):
         return None if is_auto(params.cv) and not is_needed else params.cv
 
     @abstractmethod
-    def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
-        """Look at the rows before they are dealt to folds, and return what `find_duplicates` does."""
-
-    def units(
-        self, duplicates: np.ndarray | None, head: Head, targets: np.ndarray
-    ) -> np.ndarray | None:
-        """Return a number for each row, which those share that are held out together."""
-        return duplicates
-
-    def validation_groups(self, groups: np.ndarray) -> np.ndarray:
-        """Return which rows are held out together where the user has passed `groups`."""
-        return groups
+    def inspect(self, rows: RawRows, head: Head, targets: np.ndarray, is_chunk: bool) -> Inspection:
+        """Find which rows belong together. `is_chunk` says that they came to `partial_fit`."""
 
     @abstractmethod
-    def learn(
-        self, rows: RawRows, cross_fitting: CrossFitting | None, forecasts: bool
-    ) -> tuple[Encoder, Inputs]:
-        """Return the encoder, and the inputs to train on."""
+    def encode(
+        self,
+        inspection: Any,
+        rows: RawRows,
+        head: Head,
+        targets: np.ndarray,
+        *,
+        folds: np.ndarray | None,
+        extrapolates: bool,
+    ) -> TrainingData:
+        """Fit the encoder.
+
+        `folds` are those by which a target encoding may be cross-fitted, if that is safe.
+        `extrapolates` says that the rows to be predicted come after these in time.
+        """
 
     @abstractmethod
-    def arguments(self, encoder: Any, head: Head, rows: EncodedRows) -> dict[str, Any]:
-        """Return the arguments that are particular to the module."""
+    def network(
+        self, data: Any, head: Head, config: TrainingConfig, **shared: Any
+    ) -> NetworkConfig:
+        """Return the network for `data`, with the `shared` arguments that every module takes."""
 
     @abstractmethod
     def default_config(self, encoder: Any, n_rows: int) -> TrainingConfig:
         """Return what each "auto" stands for, given the explicit `batch_size` if there is one."""
 
     @abstractmethod
-    def resolved(self, encoder: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Return what the parameters of this input came to, given the module's arguments."""
+    def resolved(self, encoder: Any, network: NetworkConfig) -> dict[str, Any]:
+        """Return what the network made of each "auto"."""
 
-    def run(
-        self,
-        encoder: Encoder,
-        head: Head,
-        config: TrainingConfig,
-        rows: EncodedRows,
-        rng: np.random.Generator,
+    def new_run(
+        self, data: TrainingData, head: Head, config: TrainingConfig, rng: np.random.Generator
     ) -> TrainingRun:
-        """Return the job of a new net that learns from all `rows`."""
-        module_seed, order_seed = rng.integers(2**62, size=2).tolist()
-        arguments = {
-            **self.arguments(encoder, head, rows),
-            "n_outputs": head.n_outputs,
-            "activation": self.params.activation,
-            "dropout": config.dropout,
-            "output_bias": head.baseline(rows.targets, rows.weights).tolist(),
-            "seed": module_seed,
-        }
-        return TrainingRun(encoder, head, config, arguments, order_seed, rows)
+        """Return the run of a new network on all the rows."""
+        weight_seed, order_seed = rng.integers(2**62, size=2).tolist()
+        network = self.network(
+            data,
+            head,
+            config,
+            n_outputs=head.n_outputs,
+            activation=self.params.activation,
+            dropout=config.dropout,
+            output_bias=head.baseline(data.rows.targets, data.rows.weights).tolist(),
+            seed=weight_seed,
+        )
+        return TrainingRun(network, head, config, order_seed, data.rows)
 
-    def build(self, run: TrainingRun) -> tuple[MemberNet, Mixer | None]:
-        """Return a new net, and what weighs its recipes if it has several."""
-        return run.net(self.module, run.arguments), None
+    def train(self, data: Any, run: TrainingRun) -> Trained:
+        """Train as `fit` does."""
+        return run.train()
 
-    def train(self, run: TrainingRun, score: Callable[[np.ndarray], float] | None) -> Trained:
-        """Build a net and train it."""
-        net, mixer = self.build(run)
-        best_epoch, _ = train(net, run.config, run.training, run.held, score=score, mixer=mixer)
-        return Trained(net, run.config, best_epoch)
+    def first_net(self, data: Any, run: TrainingRun) -> MemberNet:
+        """Return the net that the first call of `partial_fit` trains."""
+        return run.new_net()
 
-    def train_again(self, run: TrainingRun, known: MemberNet) -> MemberNet:
-        """Return a net that learnt from all rows, given its twin that was validated on some."""
-        net = run.net(known.module, run.arguments)
-        net.module_.start_like(known.module_)
-        train(net, run.config, run.training, None)
-        return net
+    def refit(self, data: Any, run: TrainingRun, validated: MemberNet) -> MemberNet:
+        """Return a net like `validated`, but trained on all the rows."""
+        net = run.new_net()
+        net.module_.start_like(validated.module_)
+        return run.train(net).net
 
-    def finish(self, net: MemberNet) -> None:
-        """Take out of a trained net what it does not use."""
-        return
+    def complete(
+        self,
+        data: Any,
+        model: Any,
+        validated: Model,
+        rows: EncodedRows,
+        out_of_fold: EncodedRows | None,
+        rng: np.random.Generator,
+    ) -> Model:
+        """Return `model` with whatever else this kind of data learns in a fit.
 
-    def make_room(self, net: MemberNet, encoder: Any) -> bool:
-        """Fit `net` to a widened encoder, and return whether its weights changed for that."""
+        `validated` is the model before any refit, and `rows` are those that it held out, or else
+        its training rows. `out_of_fold` are the training rows that `model` itself held out.
+        """
+        return model
+
+    def widen(self, net: MemberNet, encoder: Any) -> bool:
+        """Adapt `net` to a widened encoder, and return whether its weights changed for that."""
         return False
 
-    def importances(
-        self, model: Model, rows: EncodedRows, rng: np.random.Generator
-    ) -> np.ndarray | None:
-        """Return each column's importance, if the input has columns."""
-        return None
-
-    def completed(
-        self, model: Model, rows: EncodedRows, held: EncodedRows | None, rng: np.random.Generator
+    def after_chunk(
+        self, model: Any, X: Any, rows: EncodedRows, config: TrainingConfig, factor: Any, shift: Any
     ) -> Model:
-        """Return `model` with what it needs for rows beyond those of `fit`."""
+        """Return `model` up to date with a chunk that its net learnt after being rescaled."""
         return model
 
     def config(self, encoder: Encoder, n_rows: int, device: str) -> TrainingConfig:
-        """Return the default plan, with the explicit parameters in force."""
-        params, config = self.params, self.default_config(encoder, n_rows)
+        """Return the default config, with the explicit parameters in force."""
+        params = self.params
+        config = self.default_config(encoder, n_rows)
         callbacks = params.callbacks or ()
         if not is_auto(params.optimizer):
             config = replace(
@@ -177,8 +220,8 @@ class Backend(ABC):
                 smoothing=0.0,
                 adapts=[name for name in config.adapts if name == "dropout"],
             )
-        # L-BFGS takes differences of gradients, which bfloat16 leaves to rounding.
-        is_fast = has_native_bfloat16(device) and params.optimizer is not torch.optim.LBFGS
+        # L-BFGS takes differences of gradients, for which bfloat16 has too few digits.
+        may_round = has_native_bfloat16(device) and params.optimizer is not torch.optim.LBFGS
         return replace(
             config,
             learning_rate=float(decided(params.learning_rate, config.learning_rate)),
@@ -190,7 +233,7 @@ class Backend(ABC):
             schedule=decided(params.schedule, "constant" if has_scheduler(callbacks) else "cosine"),
             average_weights=params.average_weights,
             patience=params.patience if params.early_stopping else None,
-            precision=decided(params.precision, config.precision if is_fast else "float32"),
+            precision=decided(params.precision, config.precision if may_round else "float32"),
             device=device,
             callbacks=callbacks,
             verbose=bool(params.verbose > 0),

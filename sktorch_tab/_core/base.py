@@ -17,7 +17,6 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
-from sktorch_tab._core import state
 from sktorch_tab._core.backend import Backend
 from sktorch_tab._core.fitting import Fit, FitTasks, Task
 from sktorch_tab._core.model import Model
@@ -26,6 +25,10 @@ from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head
 from sktorch_tab._training.callbacks.user import has_scheduler, needing_held_out
 from sktorch_tab._training.net import prediction_device
+
+
+class Whole(dict[str, Any]):
+    """Every attribute as it is, for pickle. No file that `load` opens can hold one."""
 
 
 class NeuralEstimator(CallbackSupportMixin, Parameters):
@@ -92,7 +95,7 @@ class NeuralEstimator(CallbackSupportMixin, Parameters):
     @property
     def history_(self) -> pd.DataFrame:
         """One row for each epoch."""
-        return self._fitted.notes.history
+        return self._fitted.report.history
 
     @property
     def n_iter_(self) -> int:
@@ -102,31 +105,38 @@ class NeuralEstimator(CallbackSupportMixin, Parameters):
     @property
     def best_epoch_(self) -> int:
         """The epoch whose weights were kept."""
-        return self._fitted.notes.best_epoch
+        return self._fitted.report.best_epoch
 
     @property
     def device_(self) -> str:
         """Where the training ran."""
-        return self._fitted.notes.device
+        return self._fitted.report.device
 
     @property
     def resolved_params_(self) -> dict[str, Any]:
         """What each parameter that can be "auto" came to."""
-        return dict(self._fitted.notes.resolved)
+        return dict(sorted(self._fitted.report.resolved.items()))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """pickle and `copy` take everything, with the callbacks and the optimizer's state."""
-        return copyreg.__newobj__, (type(self),), state.Whole(vars(self))  # type: ignore[attr-defined]
+        return copyreg.__newobj__, (type(self),), Whole(vars(self))  # type: ignore[attr-defined]
 
     def __getstate__(self) -> dict[str, Any]:
         """skops takes the plain state that `save` writes."""
-        return state.get_state(self)
+        from sktorch_tab._io.state import get_state  # The file format lies above the estimators.
+
+        return get_state(self)
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        state.set_state(self, stored)
+        from sktorch_tab._io.state import set_state
+
+        if type(stored) is Whole:
+            vars(self).update(stored)
+        else:
+            set_state(self, stored)
 
     # What a subclass decides.
 
@@ -157,7 +167,7 @@ class NeuralEstimator(CallbackSupportMixin, Parameters):
         model = self._model
         if isinstance(model, _Scored):
             return model
-        device = prediction_device(self.device, model.notes.device)
+        device = prediction_device(self.device, model.report.device)
         return model if device == model.device else replace(model, device=device)
 
     def _outputs(self, X: Any) -> np.ndarray:
@@ -171,7 +181,7 @@ class NeuralEstimator(CallbackSupportMixin, Parameters):
         with self._fitting(tasks) as fit:
             raw = RawRows.read(self._read(X, reset=is_first), y, sample_weight).without_weightless()
             self._model = (
-                fit.start_stream(raw, classes) if is_first else fit.carry_on(self._model, raw)
+                fit.first_chunk(raw, classes) if is_first else fit.next_chunk(self._model, raw)
             )
         tasks.end()
         return self
@@ -226,7 +236,8 @@ class NeuralEstimator(CallbackSupportMixin, Parameters):
         return RawRows.read(X, y, weights, suffix="_val").without_weightless()
 
     def _scorer(self, head: Head, rows: RawRows) -> Callable[[np.ndarray], float]:
-        scorer, predictor = get_scorer(self.scoring), self._predictor(head)
+        scorer = get_scorer(self.scoring)
+        predictor = self._predictor(head)
         weights = {} if rows.weights is None else {"sample_weight": rows.weights}
 
         def score(outputs: np.ndarray) -> float:
@@ -240,7 +251,9 @@ class _Scored:
     """Stands in for a model in training, whose outputs for the held-out rows are at hand."""
 
     def __init__(self, head: Head, X: Any, known: np.ndarray) -> None:
-        self.head, self.X, self.known = head, X, known
+        self.head = head
+        self.X = X
+        self.known = known
 
     def outputs(self, X: Any) -> np.ndarray:
         if X is not self.X:

@@ -1,7 +1,4 @@
-"""What scikit-learn's callbacks see of a fit: one task, with a subtask for each epoch.
-
-The one way from raw rows to a model.
-"""
+"""`fit` and `partial_fit`: the one way from checked rows to a model."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -12,39 +9,43 @@ import numpy as np
 import pandas as pd
 from sklearn import get_config
 
-from sktorch_tab._core.backend import Backend, Trained, TrainingRun
-from sktorch_tab._core.encoder import Encoder
-from sktorch_tab._core.fallback import (
-    UNUSUAL_FACTOR,
-    LinearModel,
-    choose_fallback,
-    held_out_constants,
-    warn_of_fallback,
-)
-from sktorch_tab._core.model import FitReport, Model
-from sktorch_tab._core.parameters import (
-    check_unchanged,
-    decided,
-    fixed_parameters,
-    is_auto,
-    parameters_of,
-)
+from sktorch_tab._core.backend import Backend, Trained, TrainingData, TrainingRun
+from sktorch_tab._core.fallback import held_out_constants, no_worse_than_simple
+from sktorch_tab._core.model import Encoder, FitReport, Model
+from sktorch_tab._core.parameters import check_unchanged, fixed_parameters, is_auto, parameters_of
 from sktorch_tab._core.raw_rows import RawRows, hold_out
 from sktorch_tab._heads.head import CalibrationData, Head
-from sktorch_tab._tabular.forecasting.training import refreshed
-from sktorch_tab._tabular.target_encoding.groupings import CrossFitting
 from sktorch_tab._training.callbacks.averaging import Refresh, refresh_batch_size
-from sktorch_tab._training.callbacks.regularization import regularization_reached
 from sktorch_tab._training.callbacks.user import Observer, without_held_out
 from sktorch_tab._training.inference import calibration_data, predicted
 from sktorch_tab._training.loader import EncodedRows
 from sktorch_tab._training.net import MemberNet, choose_device
 from sktorch_tab._training.splits import Splits
-from sktorch_tab._training.trainer import TrainingConfig, copied, snapshot_of, train
+from sktorch_tab._training.trainer import TrainingConfig, config_of, copied, snapshot_of, train
+
+# `partial_fit` has no schedule to bring the learning rate down, so it takes this share of it.
+PARTIAL_FIT_RATE = 0.1
+
+
+class Task(Protocol):
+    """What a kind of target decides in a fit."""
+
+    @property
+    def has_fallback(self) -> bool:
+        """Whether a simple model could stand in for a network that failed."""
+
+    def learn_head(self, rows: RawRows, classes: Any) -> Head:
+        """Return the head for the first rows."""
+
+    def updated(self, head: Any, rows: RawRows) -> Head:
+        """Return the head for a later chunk."""
+
+    def row_weights(self, head: Any, rows: RawRows) -> np.ndarray | None:
+        """Return the weight of each row in the loss."""
 
 
 class FitTasks:
-    """Calls the hooks of an estimator's callbacks during one call of `fit` or `partial_fit`."""
+    """Reports a fit to scikit-learn's callbacks, as one task with a subtask for each epoch."""
 
     def __init__(self, estimator: Any, method: str, X: Any, y: Any, **metadata: Any) -> None:
         self.estimator = estimator
@@ -83,180 +84,140 @@ class FitTasks:
         )
 
 
-# With no schedule to bring it down, a rate has to be lower.
-PARTIAL_FIT_RATE = 0.1
-
-
-class Task(Protocol):
-    """What a kind of target decides in a fit."""
-
-    @property
-    def has_fallback(self) -> bool:
-        """Whether a simple model could stand in for a network that failed."""
-
-    def learn_head(self, rows: RawRows, classes: Any) -> Head:
-        """Return the head for the first rows."""
-
-    def updated(self, head: Any, rows: RawRows) -> Head:
-        """Return the head for a later chunk."""
-
-    def row_weights(self, head: Any, rows: RawRows) -> np.ndarray | None:
-        """Return the weight of each row in the loss."""
-
-
 @dataclass
 class Fit:
-    """One call of `fit` or `partial_fit`: an input and a task, put together."""
+    """One call of `fit` or `partial_fit`, for one kind of data and one kind of target."""
 
-    input: Backend
+    backend: Backend
     task: Task
     # Given a head and the held-out rows, returns a function that scores outputs for them.
     scorer: Callable[[Head, RawRows], Callable[[np.ndarray], float]]
-    tasks: FitTasks
+    progress: FitTasks
 
     def __post_init__(self) -> None:
-        self.params, state = self.input.params, self.input.params.random_state
+        self.params = self.backend.params
         self.device = choose_device(self.params.device)
-        is_stateful = isinstance(state, np.random.RandomState)
-        self.rng = np.random.default_rng(state.randint(2**31) if is_stateful else state)
+        seed = self.params.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
+        self.rng = np.random.default_rng(seed)
 
     def fit(self, given: RawRows, validation: RawRows | None) -> Model:
-        """Encode the rows, hold some out, train, and learn from the errors."""
+        """Split and encode the rows, train, calibrate, check the result, and refit if need be."""
+        backend = self.backend
         raw = given.without_weightless()
         head = self.task.learn_head(raw, None)
-        encoder, rows, splits = self._encode_first(
-            given, head, None if validation else self.input.cv()
-        )
-        training, held = rows.split(splits, self.input.n_members) if splits else (rows, None)
-        held = self._encode(validation, encoder, head, "y_val") if validation else held
+        data, splits = self._split_and_encode(given, head, None if validation else backend.cv())
+        training, held_out = data.rows, None
+        if splits:
+            training, held_out = data.rows.split(splits, backend.n_members)
+        if validation:
+            held_out = self._encode(validation, data.encoder, head, "y_val")
 
-        config = self.input.config(encoder, len(training), self.device)
-        config = self._observed(config, encoder, head)
-        run = self.input.run(encoder, head, config, rows, self.rng)
-        # The user's callbacks and scorer are promised every held-out row.
-        is_watched = self.params.callbacks or self.params.scoring is not None
-        judges, score = held.as_judges(head.n_outputs) if held and not is_watched else held, None
-        if held and self.params.scoring is not None:
-            score = self.scorer(head, (validation or raw)[held.positions])
-        trained = self.input.train(replace(run, training=training, held=judges), score)
-        net = trained.net
-        notes = self._notes(trained, encoder, splits, held, is_settled=True)
-        self.input.finish(net)
+        run = self._new_run(data, head, backend.config(data.encoder, len(training), self.device))
+        run = replace(run, training=training, held_out=held_out)
+        if held_out and self.params.scoring is not None:
+            run = replace(run, score=self.scorer(head, (validation or raw)[held_out.positions]))
+        elif held_out and not self.params.callbacks:
+            # A sample is enough, except that a scorer or a callback is promised every row.
+            run = replace(run, held_out=held_out.as_judges(head.n_outputs))
+        trained = backend.train(data, run)
 
         refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
-        served = replace(rows, inputs=encoder.encode(raw.X)) if head.keeps_totals else rows
-        model = Model(encoder, net, head, notes)
-        calibration = self._calibration_data(
-            model, served, judges, is_sample=not (refits or validation)
-        )
-        calibration = calibration.on(trained.left_out, head) if trained.left_out else calibration
-        model = replace(model, head=head.checked(calibration))
-        if calibration.held and self.task.has_fallback:
-            constant = np.broadcast_to(
-                head.baseline(*rows.in_use()), calibration.held.outputs.shape
-            )
-            if judges and not trained.left_out:
-                constant = held_out_constants(head, training, judges)
-            model = self._no_worse(model, head, calibration, constant, trained.linear, served)
-        notes = model.notes
-        refits = refits and not notes.resolved.get("fallback")
-        importances = self.input.importances(model, held or training, self.rng.spawn(1)[0])
-        model = replace(model, notes=replace(notes, importances=importances))
+        model = self._model(data, trained, head, splits, held_out, started_with_fit=True)
+        model = validated = self._calibrated(model, data, raw, run, trained, refits or validation)
+        refits = refits and not model.report.resolved.get("fallback")
         if refits:
-            model = self._refitted(model, rows)
-        return self.input.completed(model, rows, None if refits or validation else held, self.rng)
+            model = self._refitted(model, data)
+        out_of_fold = None if refits or validation else held_out
+        return backend.complete(data, model, validated, held_out or training, out_of_fold, self.rng)
 
-    def start_stream(self, raw: RawRows, classes: Any) -> Model:
+    def first_chunk(self, raw: RawRows, classes: Any) -> Model:
         """Make the first pass of `partial_fit`."""
         head = self.task.learn_head(raw, classes)
-        targets, weighted = (
-            head.encode(raw.y),
-            replace(raw, weights=self.task.row_weights(head, raw)),
-        )
-        self.input.survey(weighted, targets)
-        encoder, inputs = self.input.learn(weighted, None, forecasts=True)
-        rows = EncodedRows.whole(inputs, targets, weighted.weights)
-        config = self._observed(self._one_pass(encoder, len(rows)), encoder, head)
-        net, _ = self.input.build(self.input.run(encoder, head, config, rows, self.rng))
-        _, average = train(net, config, rows, None)
-        notes = self._notes(Trained(net, config, 1), encoder, None, None, is_settled=False)
-        return self._rebalanced(Model(encoder, net, head, notes, average=average), rows)
+        targets = head.encode(raw.y)
+        raw = replace(raw, weights=self.task.row_weights(head, raw))
+        inspection = self.backend.inspect(raw, head, targets, is_chunk=True)
+        data = self.backend.encode(inspection, raw, head, targets, folds=None, extrapolates=True)
+        data = replace(data, rows=replace(data.rows, duplicates=None))
+        run = self._new_run(data, head, self._one_pass(data.encoder, len(data.rows)))
+        net = self.backend.first_net(data, run)
+        _, average = train(net, run.config, data.rows, None)
+        model = self._model(data, Trained.of(net, run.config, 1), head)
+        return self._rebalanced(replace(model, average=average), data.rows)
 
-    def carry_on(self, model: Model, raw: RawRows) -> Model:
-        """Make a further pass. Copies train, so that a failure leaves `model` as it was."""
-        check_unchanged(self.params, model.notes.fixed)
-        net, encoder = copied(model.net), model.encoder.widened(raw.X)
+    def next_chunk(self, model: Model, raw: RawRows) -> Model:
+        """Make a further pass. A copy trains, so that a failure leaves `model` as it was."""
+        check_unchanged(self.params, model.report.fixed)
+        net = copied(model.net)
+        encoder = model.encoder.widened(raw.X)
         head, factor, shift = model.head.resumed(raw.y, raw.weights)
         head = self.task.updated(head, raw)
         net.module_.rescale(factor, shift)
-        has_changed = self.input.make_room(net, encoder) or np.any(factor != 1) or np.any(shift)
+        has_changed = self.backend.widen(net, encoder) or np.any(factor != 1) or np.any(shift)
         average = None if has_changed else deepcopy(model.average)
+        model = replace(model, encoder=encoder, net=net, head=head)
 
         rows = self._encode(raw, encoder, head, "y")
         config = self._one_pass(encoder, len(rows))
-        if model.notes.is_settled:
+        if model.report.started_with_fit:
             average = average or Refresh().initialize()
             if is_auto(self.params.batch_size):
-                config = replace(
-                    config, batch_size=refresh_batch_size(len(rows), config.batch_size)
-                )
-        observed = self._observed(config, encoder, head)
+                batch_size = refresh_batch_size(len(rows), config.batch_size)
+                config = replace(config, batch_size=batch_size)
+        observed = self._observed(config, lambda net: model)
         _, average = train(net, observed, rows, None, average=average)
-        history = pd.concat([model.notes.history, _history(net.history[-1:])], ignore_index=True)
-        notes = replace(
-            model.notes,
-            history=history,
-            best_epoch=len(history),
-            device=self.device,
-            importances=None,
-        )
-        model = replace(model, encoder=encoder, net=net, head=head, notes=notes, average=average)
-        model = self._rebalanced(model, rows)
-        return refreshed(model, raw.X, rows, config, factor, shift) if model.forecast else model
 
-    def _encode_first(
+        history = pd.concat([model.report.history, _history(net.history[-1:])], ignore_index=True)
+        report = replace(model.report, history=history, best_epoch=len(history), device=self.device)
+        updated = self._rebalanced(replace(model, report=report, average=average), rows)
+        return self.backend.after_chunk(updated, raw.X, rows, config, factor, shift)
+
+    def _split_and_encode(
         self, given: RawRows, head: Head, cv: Any
-    ) -> tuple[Encoder, EncodedRows, Splits | None]:
-        """The folds come before the encoder, so that its target means can keep to them."""
+    ) -> tuple[TrainingData, Splits | None]:
+        """The folds come before the encoder, so that its target encodings can keep to them."""
+        backend = self.backend
         raw = given.without_weightless()
-        targets, raw = head.encode(raw.y), replace(raw, weights=self.task.row_weights(head, raw))
-        duplicates = self.input.survey(raw, targets)
-        if raw.groups is None:
-            units = self.input.units(duplicates, head, targets)
-        else:
-            units = self.input.validation_groups(raw.groups)
-        splits, folds = hold_out(
-            cv, given, units, head.strata(targets), self.input.n_members, self.rng
+        targets = head.encode(raw.y)
+        raw = replace(raw, weights=self.task.row_weights(head, raw))
+        inspection = backend.inspect(raw, head, targets, is_chunk=False)
+        groups = inspection.validation_groups
+        strata = head.strata(targets)
+        splits, folds = hold_out(cv, given, groups, strata, backend.n_members, self.rng)
+        is_time_split = bool(folds is None and splits and splits.look_forward)
+        data = backend.encode(
+            inspection, raw, head, targets, folds=folds, extrapolates=is_time_split
         )
-        cross_fitting = (
-            None if folds is None else CrossFitting(head.summaries(targets), raw.weights, folds)
-        )
-        forecasts = bool(folds is None and splits and splits.look_forward)
-        encoder, inputs = self.input.learn(raw, cross_fitting, forecasts)
-        rows = EncodedRows.whole(inputs, targets, raw.weights, duplicates)
-        return encoder, replace(rows, groups=raw.groups), splits
+        return replace(data, rows=replace(data.rows, groups=raw.groups)), splits
 
     def _encode(self, raw: RawRows, encoder: Encoder, head: Head, name: str) -> EncodedRows:
         targets = head.encode(raw.y, name)
         return EncodedRows.whole(encoder.encode(raw.X), targets, self.task.row_weights(head, raw))
 
-    def _observed(self, config: TrainingConfig, encoder: Encoder, head: Head) -> TrainingConfig:
+    def _new_run(self, data: TrainingData, head: Head, config: TrainingConfig) -> TrainingRun:
+        def model_of(net: MemberNet) -> Model:
+            return self._model(data, Trained.of(net, config, len(net.history)), head)
+
+        return self.backend.new_run(data, head, self._observed(config, model_of), self.rng)
+
+    def _observed(
+        self, config: TrainingConfig, model_of: Callable[[MemberNet], Model]
+    ) -> TrainingConfig:
         """Return `config` for the training whose epochs scikit-learn's callbacks follow."""
 
-        def model_so_far(net: MemberNet) -> Model:
-            trained = Trained(net, config, best_epoch=len(net.history))
-            notes = self._notes(trained, encoder, None, None, is_settled=False)
-            return Model(encoder, snapshot_of(net, head, config), head, notes)
+        def snapshot(net: MemberNet) -> Model:
+            model = model_of(net)
+            return replace(model, net=snapshot_of(net, model.head, config))
 
         def end_epoch(net: MemberNet) -> bool:
-            return self.tasks.end_epoch(lambda: model_so_far(net))
+            return self.progress.end_epoch(lambda: snapshot(net))
 
-        return replace(
-            config, observer=Observer(self.tasks.begin, self.tasks.begin_epoch, end_epoch)
-        )
+        observer = Observer(self.progress.begin, self.progress.begin_epoch, end_epoch)
+        return replace(config, observer=observer)
 
     def _one_pass(self, encoder: Encoder, n_rows: int) -> TrainingConfig:
-        config = self.input.config(encoder, n_rows, self.device)
+        config = self.backend.config(encoder, n_rows, self.device)
         is_default = is_auto(self.params.learning_rate) and is_auto(self.params.optimizer)
         return replace(
             config,
@@ -266,111 +227,100 @@ class Fit:
             callbacks=without_held_out(config.callbacks),
         )
 
-    def _calibration_data(
-        self, model: Model, rows: EncodedRows, held: EncodedRows | None, is_sample: bool
-    ) -> CalibrationData:
-        """`is_sample` says that `held` is a fair sample of the rows that the net learnt from."""
-        return calibration_data(
-            model.net.module_,
-            model.encoder,
-            rows,
-            held,
-            self.device,
-            may_stretch=is_sample and not self.input.is_linear,
-            # A torch optimizer with nothing held out gives its own result, and no more.
-            may_balance=bool(held) or is_auto(self.params.optimizer),
-        )
-
-    def _no_worse(
+    def _calibrated(
         self,
         model: Model,
-        raw_head: Head,
-        calibration: CalibrationData,
-        constant: np.ndarray,
-        linear: LinearModel | None,
-        rows: EncodedRows,
+        data: TrainingData,
+        raw: RawRows,
+        run: TrainingRun,
+        trained: Trained,
+        may_differ: Any,
     ) -> Model:
-        """Return `model`, or a simple one where that does clearly better on the held-out rows."""
-        assert calibration.held
+        """`may_differ` says that the held-out rows are no random sample of the training rows."""
+        head = model.head
+        rows = data.rows
+        if head.keeps_totals:
+            # Totals must hold for the rows as `predict` encodes them, without cross-fitting.
+            rows = replace(rows, inputs=data.encoder.encode(raw.X))
+        calibration = self._calibration_data(model, rows, run.held_out, not may_differ)
+        if trained.left_out:
+            calibration = calibration.on(trained.left_out, head)
+        if not (calibration.held and self.task.has_fallback):
+            return replace(model, head=head.checked(calibration))
+        constant = np.broadcast_to(head.baseline(*rows.in_use()), calibration.held.outputs.shape)
+        if run.held_out and not trained.left_out:
+            constant = held_out_constants(head, run.training, run.held_out)
         given = parameters_of(self.params)
-        defaults = vars(self.input.default_config(model.encoder, len(rows)))
-        rate = decided(self.params.learning_rate, 0.0)
-        is_rate_high = rate > UNUSUAL_FACTOR * defaults["learning_rate"]
-        simple = choose_fallback(model.head, calibration, constant, linear, is_rate_high)
-        resolved = model.notes.resolved | {"fallback": simple}
-        model = replace(model, notes=replace(model.notes, resolved=dict(sorted(resolved.items()))))
-        if not simple:
-            return model
-        warn_of_fallback(simple, given, defaults)
-        if linear and simple == "linear":
-            model = replace(model, net=linear.net)
-            outputs = linear.outputs
-        else:
-            model.net.module_.rescale(0.0, raw_head.baseline(*rows.in_use()))
-            outputs = constant
-        # The simple models are calibrated already, and need only their level and their errors.
-        calibration = replace(
-            calibration,
-            held=replace(calibration.held, outputs=outputs),
-            whole=lambda: predicted(model.net.module_, rows, self.device),
-            disagreement=lambda: np.ones(1),
-            may_stretch=False,
+        defaults = vars(self.backend.default_config(data.encoder, len(rows)))
+        simple = constant, trained.linear
+        return no_worse_than_simple(model, calibration, rows, *simple, given, defaults)
+
+    def _calibration_data(
+        self, model: Model, rows: EncodedRows, held_out: EncodedRows | None, is_sample: bool
+    ) -> CalibrationData:
+        return calibration_data(
+            model.net.module_,
+            model.encoder.covariates,
+            rows,
+            held_out,
+            self.device,
+            may_stretch=is_sample and not self.backend.is_linear,
+            # A torch optimizer with nothing held out gives its own result, uncorrected.
+            may_balance=bool(held_out) or is_auto(self.params.optimizer),
         )
-        return replace(model, head=raw_head.checked(calibration))
 
     def _rebalanced(self, model: Model, rows: EncodedRows) -> Model:
         if not is_auto(self.params.optimizer):
             return model
-        return replace(
-            model,
-            head=model.head.rebalanced(lambda: predicted(model.net.module_, rows, self.device)),
-        )
+        head = model.head.rebalanced(lambda: predicted(model.net.module_, rows, self.device))
+        return replace(model, head=head)
 
-    def _refitted(self, model: Model, rows: EncodedRows) -> Model:
-        """Train new members on every row, as long as served the validated ones."""
-        config, notes = self.input.config(model.encoder, len(rows), self.device), model.notes
+    def _refitted(self, model: Model, data: TrainingData) -> Model:
+        """Train new members on every row, for as many epochs as served the validated ones."""
+        report = model.report
+        config = self.backend.config(model.encoder, len(data.rows), self.device)
         config = replace(
             config,
-            # A falling rate covers less ground, so it gets the epochs of the patience too.
-            max_epochs=len(notes.history) if config.schedule == "cosine" else notes.best_epoch,
+            # A cosine schedule ends in small steps, so it also gets the epochs after the best one.
+            max_epochs=len(report.history) if config.schedule == "cosine" else report.best_epoch,
             adapts=(),
-            callbacks=without_held_out(config.callbacks, notes.history["lr"].tolist()),
-            dropout=notes.resolved["dropout"],
-            weight_decay=notes.resolved["weight_decay"],
+            callbacks=without_held_out(config.callbacks, report.history["lr"].tolist()),
+            dropout=report.resolved["dropout"],
+            weight_decay=report.resolved["weight_decay"],
         )
-        module_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
-        arguments = model.net.get_params_for("module") | {"seed": module_seed}
-        run = TrainingRun(model.encoder, model.head, config, arguments, order_seed, rows)
-        net = self.input.train_again(run, model.net)
-        model = replace(model, net=net)
-        calibration = self._calibration_data(model, rows, None, is_sample=False)
+        weight_seed, order_seed = self.rng.integers(2**62, size=2).tolist()
+        network = config_of(model.net).replace(seed=weight_seed)
+        run = TrainingRun(network, model.head, config, order_seed, data.rows)
+        model = replace(model, net=self.backend.refit(data, run, model.net))
+        calibration = self._calibration_data(model, data.rows, None, is_sample=False)
         return replace(model, head=model.head.checked(calibration))
 
-    def _notes(
+    def _model(
         self,
+        data: TrainingData,
         trained: Trained,
-        encoder: Encoder,
-        splits: Splits | None,
-        held: EncodedRows | None,
-        is_settled: bool,
-    ) -> FitReport:
-        net, config = trained.net, trained.config
-        arguments = net.get_params_for("module")
+        head: Head,
+        splits: Splits | None = None,
+        held_out: EncodedRows | None = None,
+        started_with_fit: bool = False,
+    ) -> Model:
         resolved = {
-            **config.in_words(),
-            **regularization_reached(net),
+            **data.resolved,
+            **self.backend.resolved(data.encoder, trained.network),
+            **trained.config.in_words(),
+            **trained.regularization,
             "cv": splits.n_folds if splits else None,
-            "early_stopping": bool(config.patience and held),
-            **self.input.resolved(encoder, arguments),
+            "early_stopping": bool(trained.config.patience and held_out),
         }
-        return FitReport(
-            history=_history(net.history),
+        report = FitReport(
+            history=_history(trained.net.history),
             best_epoch=trained.best_epoch,
             device=self.device,
-            resolved=dict(sorted(resolved.items())),
+            resolved=resolved,
             fixed=fixed_parameters(self.params),
-            is_settled=is_settled,
+            started_with_fit=started_with_fit,
         )
+        return self.backend.model_class(data.encoder, trained.net, head, report)
 
 
 def _history(epochs: list[dict[str, Any]]) -> pd.DataFrame:

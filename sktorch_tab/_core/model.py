@@ -1,28 +1,53 @@
-"""What every kind of input has learnt by the end of `fit`.
+"""The fitted model, which predictions, reports, saved files and ONNX graphs all read."""
 
-The description of a fitted model, which predictions, reports, files and graphs all read.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from sktorch_tab._core.encoder import Encoder
 from sktorch_tab._heads.head import Head
+from sktorch_tab._heads.intervals import GraphCovariates
 from sktorch_tab._heads.regression import RegressionHead
-from sktorch_tab._tabular.encoder import TableEncoder
-from sktorch_tab._tabular.forecasting.forecast import Forecast
-from sktorch_tab._tabular.inspection.importances import is_unknown
 from sktorch_tab._training.inference import module_outputs
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._utils.rows import Inputs, take_inputs
+from sktorch_tab._utils.onnx import Graph, Source
+from sktorch_tab._utils.rows import Inputs
 from sktorch_tab._utils.serialization import stored
 
+# The shape of one row of a network's input. None stands for any length.
+RowShape = tuple[int | None, ...]
+# Adds a net to a graph, given the name and the row shape of its input, and names its outputs.
+Exporter = Callable[[MemberNet, str, RowShape], str]
 
-@stored("notes")
+
+class Encoder(ABC):
+    """Turns checked rows into a network's inputs."""
+
+    @abstractmethod
+    def encode(self, X: Any, /) -> Inputs:
+        """Return the inputs for new rows."""
+
+    @abstractmethod
+    def widened(self, X: Any, /) -> Self:
+        """Return an encoder whose ranges also cover a later chunk of `partial_fit`."""
+
+    @abstractmethod
+    def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, RowShape]:
+        """Return the name of the network's input, and the shape of one row of it."""
+
+    def widths(self) -> dict[str, Any]:
+        """Return the arguments that a network must have to take these inputs."""
+        return {}
+
+    def covariates(self, inputs: Inputs) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Return the numbers and the category codes that the size of an error may depend on."""
+        return [], []
+
+
+@stored("fit report")
 @dataclass(frozen=True, kw_only=True)
 class FitReport:
     """How a model came about. No prediction depends on this."""
@@ -32,92 +57,37 @@ class FitReport:
     device: str
     resolved: dict[str, Any]  # What each "auto" became.
     fixed: dict[str, str]  # The parameters that `partial_fit` cannot follow if they change.
-    is_settled: bool  # Whether it started with `fit`, rather than as a stream.
-    importances: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class Part:
-    """Some rows of a request, which one network answers."""
-
-    rows: np.ndarray | slice
-    read: dict[int, Any]  # Of all the rows, if they are a table.
-    inputs: Inputs
-    outputs: np.ndarray
-    is_later: bool = False
+    started_with_fit: bool  # Otherwise it started with `partial_fit`.
 
 
 @dataclass(frozen=True)
 class Model:
-    """An encoder makes inputs of rows, a net outputs of those, and a head answers of those."""
+    """The encoder makes inputs of rows, the net makes outputs of those, and the head answers."""
 
     encoder: Encoder
     net: MemberNet
     head: Head
-    notes: FitReport
+    report: FitReport
     device: str = "cpu"  # Where it predicts.
     average: Any = None  # The state of the weight average, for the next `partial_fit`.
-    forecast: Forecast | None = None
-    later_net: MemberNet | None = None  # For the rows of `forecast`, unless `net` serves them too.
-    # For each reading, the spreads of the target by which a range's width beyond it may be off.
-    reaches: dict[int, float] = field(default_factory=dict)
-    # For some readings, how far each output may be off where the value is unknown.
-    unknown_deviations: dict[int, np.ndarray] = field(default_factory=dict)
 
     def outputs(self, rows: Any) -> np.ndarray:
-        """Return the outputs for rows that were read, of shape (rows, outputs)."""
-        if not self.forecast:
-            return self._outputs(self.net, self.encoder.encode(rows))
-        outputs = np.empty((rows.shape[0], self.head.n_outputs))
-        for part in self.parts(rows):
-            outputs[part.rows] = part.outputs
-        return outputs
+        """Return the outputs for checked rows, of shape (rows, outputs)."""
+        return module_outputs(self.net.module_, self.encoder.encode(rows), self.device)
 
     def intervals(self, rows: Any, coverage: float) -> np.ndarray:
         """Return the bounds of a regressor."""
-        head, bounds, places = self.head, [], []
-        assert isinstance(head, RegressionHead)
-        for part in self.parts(rows):
-            own, sizes, margins = head, np.ones(1), np.zeros(rows.shape[0])
-            if part.is_later and self.forecast:
-                own = replace(head, errors=self.forecast.errors)
-                sizes = self.forecast.error_sizes(part.read[self.forecast.reading][part.rows])
-            for place, reach in self.reaches.items():
-                excess = cast(TableEncoder, self.encoder).readings[place].excess(part.read[place])
-                margins += reach * excess
-            variances = np.zeros(part.outputs.shape)
-            for place, deviations in self.unknown_deviations.items():
-                variances[is_unknown(part.read[place][part.rows])] += deviations**2
-            numbers, codes = self.encoder.covariates(part.inputs)
-            widening = sizes, margins[part.rows], np.sqrt(variances)
-            bounds.append(own.intervals(part.outputs, [*numbers, *codes], coverage, *widening))
-            places.append(np.arange(rows.shape[0])[part.rows])
-        return np.concatenate(bounds)[np.argsort(np.concatenate(places))]
+        assert isinstance(self.head, RegressionHead)
+        return self.head.intervals(self.outputs(rows), [], coverage)
 
-    def parts(self, rows: Any) -> Iterator[Part]:
-        """Yield the rows inside the training span, and then the later ones, if there are such."""
-        if not isinstance(self.encoder, TableEncoder):
-            inputs = self.encoder.encode(rows)
-            yield Part(slice(None), {}, inputs, self._outputs(self.net, inputs))
-            return
-        read, forecast = self.encoder.read(rows), self.forecast
-        inputs = self.encoder.inputs_of(read, rows.shape[0])
-        if not forecast or not (is_later := forecast.is_later(read)).any():
-            yield Part(slice(None), read, inputs, self._outputs(self.net, inputs))
-            return
-        if not is_later.all():
-            usual = take_inputs(inputs, ~is_later)
-            yield Part(~is_later, read, usual, self._outputs(self.net, usual))
-        later = forecast.inputs(take_inputs(inputs, is_later))
-        times, series = read[forecast.reading], forecast.series.of(read, rows.shape[0])
-        outputs = self._outputs(self.later_net or self.net, later)
-        yield Part(
-            is_later,
-            read,
-            later,
-            forecast.levelled(outputs, times[is_later], series[is_later]),
-            is_later=True,
-        )
-
-    def _outputs(self, net: MemberNet, inputs: Inputs) -> np.ndarray:
-        return module_outputs(net.module_, inputs, self.device)
+    def to_onnx(
+        self, graph: Graph, sources: Sequence[Source], export: Exporter, coverage: float | None
+    ) -> tuple[str, str | None]:
+        """Add the nodes of `outputs` and, given a coverage, of `intervals`. Return their names."""
+        X, shape = self.encoder.to_onnx(graph, sources)
+        outputs = export(self.net, X, shape)
+        if coverage is None:
+            return outputs, None
+        assert isinstance(self.head, RegressionHead)
+        none = GraphCovariates(X, 0, 0)
+        return outputs, self.head.onnx_intervals(graph, outputs, none, coverage, 1.0, 0.0, 0.0)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_array
 
-from sktorch_tab._core.encoder import Encoder
+from sktorch_tab._core.model import Encoder
 from sktorch_tab._utils.onnx import Graph, Source
 from sktorch_tab._utils.rows import Inputs, is_list
 from sktorch_tab._utils.scales import winsorized

@@ -1,17 +1,16 @@
 """The classifier and the regressor for images."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags
 
-from sktorch_tab._core.backend import Backend, Trained, TrainingRun
+from sktorch_tab._core.backend import Backend, Inspection, Trained, TrainingData, TrainingRun
 from sktorch_tab._core.base import NeuralEstimator
 from sktorch_tab._core.docstrings import SHARED_DOCS, documented
-from sktorch_tab._core.encoder import Encoder
+from sktorch_tab._core.model import Encoder
 from sktorch_tab._core.parameters import (
     Parameters,
     check_value,
@@ -38,16 +37,14 @@ from sktorch_tab._image.training import (
     is_clearly_better,
     may_hide_target,
 )
+from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._layers.tensors import INPUT_LIMIT
-from sktorch_tab._tabular.target_encoding.groupings import CrossFitting
-from sktorch_tab._training.callbacks.mixing import Mixer
 from sktorch_tab._training.callbacks.user import has_scheduler
 from sktorch_tab._training.inference import held_out_outputs
 from sktorch_tab._training.loader import EncodedRows
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.trainer import TrainingConfig, train
+from sktorch_tab._training.trainer import TrainingConfig
 from sktorch_tab._utils.duplicates import find_duplicates, fingerprints
-from sktorch_tab._utils.rows import Inputs
 from sktorch_tab._utils.serialization import public
 
 # For images of up to 32x32. Each doubling of the size adds a narrow layer in front.
@@ -99,7 +96,7 @@ cv : "auto", int, splitter, list of index pairs or None, default="auto"
 
 
 class ImageParameters(Parameters):
-    """What an estimator of images can be told besides."""
+    """The further parameters of the image estimators."""
 
     conv_channels: Any = "auto"
     kernel_size: int = 3
@@ -114,104 +111,89 @@ class ImageParameters(Parameters):
 class ImageBackend(Backend):
     """Images, through a `ConvNet`."""
 
-    module = ConvNet
     params: ImageParameters
 
-    def survey(self, rows: RawRows, targets: np.ndarray) -> np.ndarray | None:
+    def inspect(self, rows: RawRows, head: Head, targets: np.ndarray, is_chunk: bool) -> Inspection:
         check_value("pooling", self.params.pooling, [*POOLINGS])
-        return find_duplicates([fingerprints(rows.X)], targets)
+        duplicates = find_duplicates([fingerprints(rows.X)], targets)
+        return Inspection(duplicates, duplicates if rows.groups is None else rows.groups)
 
-    def learn(
-        self, rows: RawRows, cross_fitting: CrossFitting | None, forecasts: bool
-    ) -> tuple[ImageEncoder, Inputs]:
-        self.channels = "last" if had_channels_last(rows.X) else "first"
-        return ImageEncoder.learn(rows.X, rows.weights), {"X": rows.X}
-
-    def arguments(self, encoder: ImageEncoder, head: Head, rows: EncodedRows) -> dict[str, Any]:
-        stem = (STEM_CHANNELS,) * (n_halvings(encoder.shape[1:]) - 3)
-        augment = bool(
-            decided(
-                self.params.augment,
-                head.is_classifier or min(encoder.shape[1:]) >= MIN_DISTORTED_SIDE,
-            )
+    def encode(
+        self, inspection: Inspection, rows: RawRows, head: Head, targets: np.ndarray, **_: Any
+    ) -> TrainingData:
+        return TrainingData(
+            ImageEncoder.learn(rows.X, rows.weights),
+            EncodedRows.whole({"X": rows.X}, targets, rows.weights, inspection.duplicates),
+            resolved={"channels": "last" if had_channels_last(rows.X) else "first"},
         )
+
+    def network(
+        self, data: TrainingData, head: Head, config: TrainingConfig, **shared: Any
+    ) -> NetworkConfig:
+        params = self.params
+        encoder = data.encoder
+        stem = (STEM_CHANNELS,) * (n_halvings(encoder.shape[1:]) - 3)
+        is_large = min(encoder.shape[1:]) >= MIN_DISTORTED_SIDE
+        augment = bool(decided(params.augment, head.is_classifier or is_large))
         is_movable = not head.is_classifier and head.n_outputs <= MAX_COMPENSATED_OUTPUTS
-        return {
-            "image_shape": list(encoder.shape),
-            "center": encoder.center,
-            "spread": encoder.spread,
-            "conv_channels": layer_sizes(self.params.conv_channels, stem + CHANNELS),
-            "kernel_size": int(self.params.kernel_size),
-            "batch_norm": bool(self.params.batch_norm),
-            "pooling": self.params.pooling,
-            "hidden_layer_sizes": layer_sizes(self.params.hidden_layer_sizes, ()),
-            "augment": augment,
-            "compensate": augment and is_movable,
-            "input_limit": min(max(2 * encoder.scaled_peak, MIN_INPUT_LIMIT), INPUT_LIMIT),
-        }
+        return NetworkConfig.of(
+            ConvNet,
+            **shared,
+            image_shape=list(encoder.shape),
+            center=encoder.center,
+            spread=encoder.spread,
+            conv_channels=layer_sizes(params.conv_channels, stem + CHANNELS),
+            kernel_size=int(params.kernel_size),
+            batch_norm=bool(params.batch_norm),
+            pooling=params.pooling,
+            hidden_layer_sizes=layer_sizes(params.hidden_layer_sizes, ()),
+            augment=augment,
+            compensate=augment and is_movable,
+            input_limit=min(max(2 * encoder.scaled_peak, MIN_INPUT_LIMIT), INPUT_LIMIT),
+        )
 
-    def build(self, run: TrainingRun) -> tuple[MemberNet, Mixer | None]:
-        n_steps = run.config.max_epochs * math.ceil(len(run.training) / run.config.batch_size)
-        return run.net(ConvNet, run.arguments | self._gains(n_steps)), None
+    def first_net(self, data: TrainingData, run: TrainingRun) -> MemberNet:
+        return self._with_gains(run).new_net()
 
-    def train(self, run: TrainingRun, score: Callable[[np.ndarray], float] | None) -> Trained:
+    def train(self, data: TrainingData, run: TrainingRun) -> Trained:
         """Train, and check on held-out rows that augmentation did no harm, if it was a guess."""
-        held = run.held
-        if held is None and is_auto(self.params.cv):
-            held = choose_holdout(run.training, run.head, np.random.default_rng(run.seed))
-        if held is None:
-            return super().train(run, score)
-        trained, module, predicted = self._validated(run, held, score)
-        is_guess = is_auto(self.params.augment) and run.arguments["augment"]
+        run = self._with_gains(run)
+        held_out = run.held_out
+        if held_out is None and is_auto(self.params.cv):
+            held_out = choose_holdout(run.training, run.head, np.random.default_rng(run.seed))
+        if held_out is None:
+            return run.train()
+        trained, module, predicted = _validated(run, held_out)
+        is_guess = is_auto(self.params.augment) and run.network["augment"]
         # A callback that ended the training wants no second one.
-        was_ended = not run.held and len(trained.net.history) < run.config.max_epochs
-        device = run.config.device
-        if (
-            not is_guess
-            or was_ended
-            or not may_hide_target(module, run.head, held, predicted, device)
-        ):
+        was_ended = not run.held_out and len(trained.net.history) < run.config.max_epochs
+        if not is_guess or was_ended:
+            return trained
+        if not may_hide_target(module, run.head, held_out, predicted, run.config.device):
             return trained
 
+        # The compensation's weights stay, so that a checkpoint fits either network.
+        network = run.network.replace(augment=False)
+        plain = replace(run, network=network, config=replace(run.config, observer=None))
         # Checkpoints and logs must not come from a network that may be thrown away.
         schedulers = [callback for callback in run.config.callbacks if has_scheduler([callback])]
-        plain = replace(
-            run,
-            # The compensation's weights stay, so that a checkpoint fits either network.
-            arguments=run.arguments | {"augment": False},
-            config=replace(run.config, observer=None),
-        )
         trial = replace(plain, config=replace(plain.config, callbacks=schedulers))
-        rival, _, rival_outcome = self._validated(trial, held, score)
-        if not is_clearly_better(run.head, rival_outcome, predicted):
+        rival, _, rival_predicted = _validated(trial, held_out)
+        if not is_clearly_better(run.head, rival_predicted, predicted):
             return trained
-        return self._validated(plain, held, score)[0] if self.params.callbacks else rival
+        return _validated(plain, held_out)[0] if self.params.callbacks else rival
 
-    def _validated(
-        self, run: TrainingRun, held: EncodedRows, score: Callable[[np.ndarray], float] | None
-    ) -> tuple[Trained, ConvNet, Predictions]:
-        """Return a trained net, its last module that had not learnt `held`, and how that fares."""
-        if run.held:
-            trained = super().train(run, score)
-            module = trained.net.module_
-            return trained, module, _outcome(module, held, run.config.device)
-        net, _ = self.build(run)
-        holdout = TemporaryHoldout(run.training, held, run.head, run.config, run.seed)
-        config = replace(run.config, callbacks=[holdout, *run.config.callbacks])
-        best_epoch, _ = train(net, config, holdout.training, None)
-        module = (holdout.snapshot or net).module_
-        predicted = _outcome(module, held, config.device)
-        return Trained(net, run.config, best_epoch, predicted), module, predicted
-
-    def _gains(self, n_steps: int) -> dict[str, float]:
-        """They change only how fast each weight is learnt, so they are the default optimizer's."""
+    def _with_gains(self, run: TrainingRun) -> TrainingRun:
+        """Gains change only how fast each weight is learnt, so they are the default optimizer's."""
         params = self.params
         if not is_auto(params.optimizer):
-            return {}
+            return run
         # Without normalisation, the first layer's output would just be faint.
         filters = FILTER_GAINS if params.batch_norm else {}
         gains = filters | (GRID_GAINS if params.pooling == "grid" else {})
-        return {name: gain ** min(1, n_steps / GAIN_STEPS) for name, gain in gains.items()}
+        n_steps = run.config.max_epochs * math.ceil(len(run.training) / run.config.batch_size)
+        gains = {name: gain ** min(1, n_steps / GAIN_STEPS) for name, gain in gains.items()}
+        return replace(run, network=run.network.replace(**gains))
 
     def config(self, encoder: Encoder, n_rows: int, device: str) -> TrainingConfig:
         config = super().config(encoder, n_rows, device)
@@ -225,21 +207,30 @@ class ImageBackend(Backend):
             smoothing=SMOOTHING,
             batch_size=batch_size,
             max_epochs=max(MIN_EPOCHS, math.ceil(MIN_STEPS / n_batches)),
-            warm_up=0.1,
             precision="bfloat16",
         )
 
-    def resolved(self, encoder: ImageEncoder, arguments: dict[str, Any]) -> dict[str, Any]:
+    def resolved(self, encoder: ImageEncoder, network: NetworkConfig) -> dict[str, Any]:
         return {
-            "augment": arguments["augment"],
-            "channels": self.channels,
-            "conv_channels": tuple(arguments["conv_channels"]),
-            "hidden_layer_sizes": tuple(arguments["hidden_layer_sizes"]),
+            "augment": network["augment"],
+            "conv_channels": tuple(network["conv_channels"]),
+            "hidden_layer_sizes": tuple(network["hidden_layer_sizes"]),
         }
 
 
-def _outcome(module: ConvNet, held: EncodedRows, device: str) -> Predictions:
-    return Predictions(held_out_outputs(module, held, device), held.y, held.evidence)
+def _validated(run: TrainingRun, held_out: EncodedRows) -> tuple[Trained, ConvNet, Predictions]:
+    """Return a trained net, its last module that had not learnt `held_out`, and its predictions."""
+    holdout = None
+    if run.held_out:
+        trained = run.train()
+    else:
+        holdout = TemporaryHoldout(run.training, held_out, run.head, run.config, run.seed)
+        config = replace(run.config, callbacks=[holdout, *run.config.callbacks])
+        trained = replace(run, config=config, training=holdout.training).train()
+    module = ((holdout and holdout.snapshot) or trained.net).module_
+    outputs = held_out_outputs(module, held_out, run.config.device)
+    predicted = Predictions(outputs, held_out.y, held_out.evidence)
+    return replace(trained, left_out=predicted if holdout else None), module, predicted
 
 
 class ImageEstimator(ImageParameters, NeuralEstimator):

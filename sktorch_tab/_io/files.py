@@ -1,7 +1,4 @@
-"""Writing a file whole or not at all.
-
-`save` and `load`: a skops file that holds no pickle and runs no code.
-"""
+"""`save` and `load`: a skops file that holds no pickle and runs no code."""
 
 import os
 import shutil
@@ -23,11 +20,11 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 from skops.io.exceptions import UntrustedTypesFoundException
 
-from sktorch_tab._core import state
-from sktorch_tab._core.state import FORMAT_VERSION, TREE_KEY, VERSION_KEY, StoredEstimator
 from sktorch_tab._image.estimators import ImageClassifier, ImageRegressor
+from sktorch_tab._io import state
 from sktorch_tab._io.archive import check_archive
 from sktorch_tab._io.legacy import format1
+from sktorch_tab._io.state import FORMAT_VERSION, TREE_KEY, VERSION_KEY, StoredEstimator
 from sktorch_tab._sequence.estimators import SequenceClassifier, SequenceRegressor
 from sktorch_tab._tabular.embedder import TabularEmbedder
 from sktorch_tab._tabular.estimators import TabularClassifier, TabularRegressor

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array
 
-from sktorch_tab._core.encoder import Encoder
+from sktorch_tab._core.model import Encoder
 from sktorch_tab._sequence.own_scales import OwnScale, expanded, find_own_scales, onnx_expanded
 from sktorch_tab._utils.onnx import Graph, Source
 from sktorch_tab._utils.rows import Inputs, Ragged, is_list

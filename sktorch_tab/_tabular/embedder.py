@@ -112,7 +112,7 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Tabular
         return self.net_.module__n_members * self.net_.module__hidden_layer_sizes[-1]
 
     def _backend(self) -> TabularBackend:
-        return TabularBackend(self, takes_means=False)
+        return TabularBackend(self)
 
     def _task(self) -> _EitherTask:
         if not is_auto(self.hidden_layer_sizes) and not layer_sizes(self.hidden_layer_sizes, ()):

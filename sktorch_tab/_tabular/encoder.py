@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sktorch_tab._core.encoder import Encoder
+from sktorch_tab._core.model import Encoder
 from sktorch_tab._tabular.columns.column import CodeBlock, Column, Layout, NumberBlock, column_at
 from sktorch_tab._tabular.drift import MAX_NAMED, MIN_ROWS, DriftReference, warn_of_drift
 from sktorch_tab._tabular.target_encoding.statistics import Statistics

@@ -1,7 +1,4 @@
-"""What makes an estimator tabular: how it reads a table, and what it reports of the columns.
-
-The classifier and the regressor for tables.
-"""
+"""The classifier and the regressor for tables, and what they report of the columns."""
 
 from typing import Any, cast
 
@@ -18,6 +15,7 @@ from sktorch_tab._tabular.backend import TabularBackend, TabularParameters
 from sktorch_tab._tabular.encoder import TableEncoder
 from sktorch_tab._tabular.inspection.columns import column_kinds, level_vectors, linear_terms
 from sktorch_tab._tabular.inspection.contributions import BASELINE, Explainer, as_frame, totals
+from sktorch_tab._tabular.model import TabularModel
 from sktorch_tab._tabular.sub_models import EFFORTS
 from sktorch_tab._training.inference import module_outputs
 from sktorch_tab._utils.frames import match_records, read_frame
@@ -43,13 +41,17 @@ class TabularEstimator(TabularParameters, NeuralEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the loss that shuffling columns adds."""
-        if (importances := self._fitted.notes.importances) is None:
+        if (importances := self._fitted.importances) is None:
             raise AttributeError("feature_importances_ is measured by fit, not by partial_fit.")
         return importances
 
     @property
+    def _fitted(self) -> TabularModel:
+        return cast(TabularModel, super()._fitted)
+
+    @property
     def _encoder(self) -> TableEncoder:
-        return cast(TableEncoder, self._fitted.encoder)
+        return self._fitted.encoder
 
     @property
     def _labels(self) -> list[Any]:
@@ -128,12 +130,12 @@ class _TablePredictor(TabularEstimator):
         values[..., -1] = usual.baseline
         for part in model.parts(rows):
             places, own, outputs = np.arange(len(values))[part.rows], usual, part.outputs
-            if part.is_later:
-                own = Explainer(model.later_net.module_, *known) if model.later_net else usual
+            if part.is_forecast:
+                own = Explainer(model.forecast_net.module_, *known) if model.forecast_net else usual
                 outputs = module_outputs(own.module, part.inputs, model.device)
             for chunk, contributions in own.chunks(part.inputs, outputs):
                 values[places[chunk], :, :-1] = contributions
-            if part.is_later and model.forecast:
+            if part.is_forecast and model.forecast:
                 # The level and the trend are added outside the network, and belong to the time.
                 time = self._encoder.readings[model.forecast.reading].position
                 level = totals(model.head, part.outputs) - totals(model.head, outputs)

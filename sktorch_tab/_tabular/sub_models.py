@@ -1,153 +1,173 @@
-"""The recipes that a table's network is mixed from, and the upkeep of such a mixture."""
+"""The default model for tables: a weighted mixture of sub-models.
 
-from dataclasses import dataclass
-from typing import Any
+No one encoding of numbers suits every table. So unlike networks train side by side on the same
+batches, each as an ensemble with one member for each fold, and a ridge regression is solved beside
+them. After every epoch their out-of-fold outputs set the weights, as in stacking (Wolpert 1992).
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from sktorch_tab._heads.head import Head
+from sktorch_tab._core.backend import Trained, TrainingRun
+from sktorch_tab._core.fallback import LinearModel
+from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._tabular.columns.column import Layout
+from sktorch_tab._tabular.nn.mixture import Mixture
 from sktorch_tab._tabular.ridge import solve_linear
 from sktorch_tab._training.callbacks.mixing import Mixer
-from sktorch_tab._training.loader import EncodedRows
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.trainer import rebuild
+from sktorch_tab._training.trainer import config_of, rebuild
 from sktorch_tab._utils.scales import MAX_KNOTS
 
-MAX_WHITENED, WHITENING_ROWS = 1024, 20_000
+MAX_WHITENED = 1024
+WHITENING_ROWS = 20_000
 # The members share one whitening, so it sees their held-out rows. With this many rows for each
 # number, no row has a say in how it is whitened itself, and new rows fare as held-out ones do.
 ROWS_PER_WHITENED = 10
-# A linear recipe is solved for up to this many features or rows, and never for more features.
-MAX_SOLVED, MAX_SOLVED_FEATURES = 1000, 4000
-# A linear recipe has next to no noise of its own, which flatters it beside a single member of the
-# others. So it only counts from this weight on.
-MIN_FIXED_SHARE = 0.4
+# The ridge regression is solved if there are at most this many features or rows.
+MAX_SOLVED = 1000
+MAX_SOLVED_FEATURES = 4000
+# A held-out row is predicted by one member of each network, which is noisier than all members
+# together. That makes the linear model look better than it is, so it counts from this weight on.
+MIN_LINEAR_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
 class SubModel:
-    """How one path sees the numbers, and its layers as multiples of the usual width."""
+    """How one network encodes the numbers, and its layers as multiples of the usual width."""
 
-    n_ramps: int = MAX_KNOTS
+    n_bins: int = MAX_KNOTS
     whitens: bool = False
     layers: tuple[float, ...] = (1, 1)
     multiplies: bool = False
 
-    def arguments(self, usual: dict[str, Any], sets_layers: bool, n_rows: float) -> dict[str, Any]:
-        """Return the arguments of this recipe's path. Numbers without knots stay as they are."""
-        own: dict[str, Any] = {"whitens": False, "multiplies": False}
+    def config(self, usual: NetworkConfig, chooses_layers: bool, n_rows: float) -> NetworkConfig:
+        """Return this variant of the `usual` network. Numbers without knots stay as they are."""
+        config = usual
         if usual["knots"] is not None:
-            own["knots"] = [thinned(knots, self.n_ramps) for knots in usual["knots"]]
-            most = min(MAX_WHITENED, n_rows / ROWS_PER_WHITENED)
-            own["whitens"] = self.whitens and 1 < usual["n_numbers"] <= most
-        if sets_layers:
-            own["hidden_layer_sizes"] = [
-                round(f * usual["hidden_layer_sizes"][0]) for f in self.layers
-            ]
-            own["multiplies"] = self.multiplies
-        return usual | own
+            may_whiten = 1 < usual["n_numbers"] <= min(MAX_WHITENED, n_rows / ROWS_PER_WHITENED)
+            knots = [thinned(own, self.n_bins) for own in usual["knots"]]
+            config = config.replace(knots=knots, whitens=self.whitens and may_whiten)
+        if chooses_layers:
+            sizes = [round(factor * usual["hidden_layer_sizes"][0]) for factor in self.layers]
+            config = config.replace(hidden_layer_sizes=sizes, multiplies=self.multiplies)
+        return config
 
 
 @dataclass(frozen=True)
 class Effort:
-    """Some recipes, and how much is spent on them."""
+    """Some sub-models, and how much time is spent on them."""
 
-    recipes: tuple[SubModel, ...]
+    sub_models: tuple[SubModel, ...]
     stretch: float  # By up to this factor the epochs grow while the held-out loss falls.
-    min_share: float  # A recipe with less than this much of an equal part is given up.
+    min_weight: float  # A sub-model stops training below this share of an equal weight.
 
 
-_USUAL = SubModel(), SubModel(n_ramps=4, whitens=True, multiplies=True)
+_USUAL = SubModel(), SubModel(n_bins=4, whitens=True, multiplies=True)
+_LARGER = (
+    SubModel(layers=(2, 2)),
+    SubModel(layers=(2, 2, 2), multiplies=True),
+    SubModel(n_bins=12, layers=(2, 2), multiplies=True),
+    SubModel(n_bins=4, whitens=True, layers=(2, 2, 2), multiplies=True),
+)
 EFFORTS = {
-    "normal": Effort(_USUAL, stretch=1.7, min_share=0.4),
-    "high": Effort(
-        (
-            *_USUAL,
-            SubModel(layers=(2, 2)),
-            SubModel(layers=(2, 2, 2), multiplies=True),
-            SubModel(n_ramps=12, layers=(2, 2), multiplies=True),
-            SubModel(n_ramps=4, whitens=True, layers=(2, 2, 2), multiplies=True),
-        ),
-        stretch=2.5,
-        min_share=0.15,
-    ),
+    "normal": Effort(_USUAL, stretch=1.7, min_weight=0.4),
+    "high": Effort(_USUAL + _LARGER, stretch=2.5, min_weight=0.15),
 }
 
 
-def linear_sub_models(usual: dict[str, Any], n_rows: int) -> list[dict[str, Any]]:
-    """Return the arguments of a path that is solved, not trained, if the inputs allow one."""
+def train_mixture(
+    run: TrainingRun, effort: Effort, layout: Layout, chooses_layers: bool, keeps_all: bool
+) -> Trained:
+    """Train variants of `run.network` as one net. Those of no weight go, unless `keeps_all`."""
+    usual = run.network
+    training = run.training
+    assert run.held_out
+    configs = [
+        sub_model.config(usual, chooses_layers, training.evidence.n_rows)
+        for sub_model in effort.sub_models
+    ]
+    has_linear = chooses_layers and _can_be_solved(usual, len(training))
+    if has_linear:
+        one_hot = [0] * len(usual["cardinalities"])
+        plain = {"knots": None, "hidden_layer_sizes": [], "gate_groups": None}
+        configs.append(usual.replace(**plain, embedding_dim=one_hot))
+    network = NetworkConfig.of(
+        Mixture, recipes=configs, output_bias=usual["output_bias"], seed=usual["seed"]
+    )
+    net = run.new_net(network)
+
+    sample = np.s_[:: 1 + len(training) // WHITENING_ROWS]
+    numbers = torch.from_numpy(training.inputs["X"][training.positions[sample]])
+    for module in net.module_.recipes:
+        module.learn_whitening(numbers, torch.from_numpy(training.evidence.shares[sample]))
+    solved = {}
+    if has_linear:
+        index = net.module_.active.pop()
+        module = net.module_.recipes[index]
+        solved[index] = solve_linear(module, run.head, training, run.held_out, _leaky(layout))
+        alone = run.new_net(network.replace(recipes=configs[-1:]))
+        alone.module_.eval().recipes[0].take_over(module)
+        outputs = solved[index].T.numpy()
+
+    mixer = Mixer(run.held_out, run.head.n_outputs, solved, effort.min_weight, MIN_LINEAR_WEIGHT)
+    trained = run.train(net, mixer)
+    if has_linear:
+        alone.history = net.history
+        weight = float(net.module_.shares[-1])
+        trained = replace(trained, linear=LinearModel(alone, outputs, weight))
+    kept = net.module_.shares.nonzero()[:, 0].tolist()
+    if len(kept) < len(configs) and not keeps_all:
+        _rebuild_mixture(net, {index: configs[index] for index in kept})
+    return trained
+
+
+def _can_be_solved(usual: NetworkConfig, n_rows: int) -> bool:
     n_features = usual["n_numbers"] + sum(usual["cardinalities"])
     is_small = min(n_features, n_rows) <= MAX_SOLVED and n_features <= MAX_SOLVED_FEATURES
-    if not n_features or not is_small or usual["n_tokens"]:
-        return []
-    flags = [0] * len(usual["cardinalities"])
-    return [
-        usual
-        | {"knots": None, "hidden_layer_sizes": [], "gate_groups": None, "embedding_dim": flags}
-    ]
+    return bool(n_features and is_small and not usual["n_tokens"] and not usual["monotone"])
 
 
-def means_beside_codes(layout: Layout) -> list[int]:
-    """Return the places of the target means of levels that have codes too.
+def _leaky(layout: Layout) -> list[int]:
+    """Return the indices of the target encodings of columns that are one-hot encoded too.
 
-    A solved path must not have them. A level's flag can hold the sum of its targets, and a mean
-    is that of the other rows, so together they give a held-out row's target away.
+    The ridge regression must not have them. A category's one-hot weight can hold the sum of its
+    targets, and its target encoding is the mean of the other folds. Together they would give a
+    held-out row's target away.
     """
     coded = {block.columns for block in layout.codes}
     numbers = enumerate(layout.numbers)
-    return [i for i, block in numbers if block.is_target_mean and block.columns in coded]
+    return [index for index, block in numbers if block.is_target_mean and block.columns in coded]
 
 
-def prepare(
-    net: MemberNet,
-    head: Head,
-    training: EncodedRows,
-    held: EncodedRows,
-    effort: Effort,
-    barred: list[int],
-) -> Mixer:
-    """Do for a new mixture what needs no epochs, and return what weighs its recipes."""
-    module, some, fixed = net.module_, np.s_[:: 1 + len(training) // WHITENING_ROWS], {}
-    numbers = torch.from_numpy(training.inputs["X"][training.positions[some]])
-    for place, arguments in enumerate(net.module__recipes):
-        path = module.recipes[place]
-        path.learn_whitening(numbers, torch.from_numpy(training.evidence.shares[some]))
-        if not arguments["hidden_layer_sizes"]:
-            fixed[place] = solve_linear(path, head, training, held, barred)
-            module.active.remove(place)
-    return Mixer(held, head.n_outputs, fixed, effort.min_share, MIN_FIXED_SHARE)
-
-
-def drop_unused(net: MemberNet) -> None:
-    """Take the recipes that have no weight out of a trained mixture."""
+def _rebuild_mixture(net: MemberNet, configs: dict[int, NetworkConfig]) -> None:
+    """Give `net` these sub-models, with the weights of those that had these indices."""
     old = net.module_
-    kept = old.shares.nonzero()[:, 0].tolist()
-    if len(kept) < len(old.shares):
-        rebuild(net, recipes=[net.module__recipes[place] for place in kept])
-        net.module_.shares.copy_(old.shares[kept])
-        for path, place in zip(net.module_.recipes, kept, strict=True):
-            path.take_over(old.recipes[place])
+    rebuild(net, recipes=list(configs.values()))
+    net.module_.shares.copy_(old.shares[list(configs)])
+    for module, index in zip(net.module_.recipes, configs, strict=True):
+        module.take_over(old.recipes[index])
 
 
 def add_knots(net: MemberNet, knots: list[list[float]] | None) -> bool:
-    """Give each path those of `knots` that lie beyond its own. Return whether there were any."""
-    old, arguments = net.module_, net.get_params_for("module")
-    before = arguments.get("recipes", [arguments])
+    """Give each network those of `knots` that lie beyond its own. Return whether there were any."""
+    old = net.module_
+    before = config_of(net).sub_models
     after = [
-        own["knots"] and list(map(_extended, own["knots"], knots or (), strict=True))
-        for own in before
+        config.replace(knots=list(map(_extended, config["knots"], knots, strict=True)))
+        if config["knots"] and knots
+        else config
+        for config in before
     ]
-    if after == [own["knots"] for own in before]:
+    if after == before:
         return False
-    if "recipes" in arguments:
-        rebuild(net, recipes=[own | {"knots": new} for own, new in zip(before, after, strict=True)])
-        net.module_.shares.copy_(old.shares)
+    if isinstance(old, Mixture):
+        _rebuild_mixture(net, dict(enumerate(after)))
     else:
-        rebuild(net, knots=after[0])
-    for path, old_path in zip(net.module_.recipes, old.recipes, strict=True):
-        path.take_over(old_path)
+        rebuild(net, knots=after[0]["knots"])
+        net.module_.take_over(old)
     return True
 
 
@@ -158,10 +178,9 @@ def _extended(own: list[float], knots: list[float]) -> list[float]:
     return wider if len(wider) <= MAX_KNOTS else knots
 
 
-def thinned(knots: list[float], n_ramps: int) -> list[float]:
-    """Return evenly chosen knots, for at most so many ramps."""
-    if len(knots) <= n_ramps + 1 or not n_ramps:
-        return knots if n_ramps else []
-    return [
-        knots[place] for place in np.linspace(0, len(knots) - 1, n_ramps + 1).round().astype(int)
-    ]
+def thinned(knots: list[float], n_bins: int) -> list[float]:
+    """Return evenly chosen knots, for at most so many bins."""
+    if not n_bins:
+        return []
+    indices = np.linspace(0, len(knots) - 1, min(n_bins + 1, len(knots))).round()
+    return [knots[int(index)] for index in indices]

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktorch_tab._core.encoder import Encoder
 from sktorch_tab._heads.head import CalibrationData, Predictions
 from sktorch_tab._layers.members import ALL, MemberModule
 from sktorch_tab._layers.tensors import remembered
@@ -115,7 +114,7 @@ _SAMPLE_ROWS = 1024
 
 def calibration_data(
     module: MemberModule,
-    encoder: Encoder,
+    covariates_of: Callable[[Inputs], tuple[list[np.ndarray], list[np.ndarray]]],
     rows: EncodedRows,
     held: EncodedRows | None,
     device: str,
@@ -128,7 +127,7 @@ def calibration_data(
     def covariates() -> tuple[list[np.ndarray], list[np.ndarray]]:
         assert held
         positions = held.positions
-        numbers, codes = encoder.covariates(held.inputs)
+        numbers, codes = covariates_of(held.inputs)
         return [values[positions] for values in numbers], [values[positions] for values in codes]
 
     return CalibrationData(

@@ -13,7 +13,7 @@ import torch
 from skorch.callbacks import Callback
 
 from sktorch_tab._heads.head import Head
-from sktorch_tab._layers.members import MemberModule
+from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._training.callbacks.averaging import WeightAverage
 from sktorch_tab._training.callbacks.measuring import Measure, Progress, diverged
 from sktorch_tab._training.callbacks.mixing import Mixer
@@ -48,7 +48,7 @@ class TrainingConfig:
     dropout: float = 0.0
     adapts: Sequence[str] = ()  # Which of "dropout", "weight_decay" and "gate" follow the losses.
     schedule: str | None = "cosine"
-    warm_up: float = 0.0
+    warm_up: float = 0.1  # The share of the updates over which the rate rises.
     average_weights: bool = True
     patience: int | None = None  # None never stops early.
     precision: str = "float32"
@@ -58,7 +58,7 @@ class TrainingConfig:
     verbose: bool = False
 
     def in_words(self) -> dict[str, Any]:
-        """Return the estimator's parameters that this plan decides, as plain values."""
+        """Return the estimator's parameters that this config decides, as plain values."""
         names = ("batch_size", "device", "learning_rate", "max_epochs", "precision")
         return {
             **{name: getattr(self, name) for name in names},
@@ -67,36 +67,28 @@ class TrainingConfig:
         }
 
 
-def with_defaults(module: type[MemberModule], arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return all the arguments of `module`, so that a stored network depends on no default."""
-    complete = inspect.signature(module).bind(**arguments)
-    complete.apply_defaults()
-    return dict(complete.arguments)
-
-
-def build_net(
-    module: type[MemberModule],
-    arguments: dict[str, Any],
-    head: Head,
-    config: TrainingConfig,
-    seed: int,
-) -> MemberNet:
-    """Return an initialised net around `module(**arguments)`."""
+def build_net(network: NetworkConfig, head: Head, config: TrainingConfig, seed: int) -> MemberNet:
+    """Return an initialised net, whose batches are shuffled by `seed`."""
     net_class: Any = RegressorNet
     if head.is_classifier:
         classes = np.arange(head.n_outputs)
         net_class = partial(ClassifierNet, classes=classes, predict_nonlinearity=head.read_out)
     return net_class(
-        module,
-        **{f"module__{name}": value for name, value in with_defaults(module, arguments).items()},
+        network.module,
+        **{f"module__{name}": value for name, value in network.arguments.items()},
         criterion=MemberLoss(head, config.smoothing),
-        **_optimizer_arguments(config, module.optimizer_groups(arguments)),
+        **_optimizer_arguments(config, network.module.optimizer_groups(network.arguments)),
         train_split=None,
         iterator_train__rng=np.random.default_rng(seed),
         precision=config.precision,
         device=config.device,
         verbose=config.verbose,
     ).initialize()
+
+
+def config_of(net: MemberNet) -> NetworkConfig:
+    """Return what the module of `net` was built from."""
+    return NetworkConfig(net.module, net.get_params_for("module"))
 
 
 def rebuild(net: MemberNet, **arguments: Any) -> None:
@@ -118,8 +110,7 @@ def copied(net: MemberNet) -> MemberNet:
 
 def snapshot_of(net: MemberNet, head: Head, config: TrainingConfig) -> MemberNet:
     """Return a net on the CPU with the weights that `net` has in the middle of its training."""
-    arguments = net.get_params_for("module")
-    twin = build_net(net.module, arguments, head, replace(config, device="cpu"), arguments["seed"])
+    twin = build_net(config_of(net), head, replace(config, device="cpu"), net.module__seed)
     twin.module_.eval().load_state_dict(net.module_.state_dict())
     return twin
 

@@ -13,8 +13,8 @@ from stored_models import CASES, FIXTURES, answers
 
 import sktorch_tab
 from sktorch_tab import load, to_onnx
-from sktorch_tab._core.state import FORMAT_VERSION
-from sktorch_tab._training.stored_networks import NETWORKS
+from sktorch_tab._io.networks import NETWORKS
+from sktorch_tab._io.state import FORMAT_VERSION
 from sktorch_tab._utils import serialization
 
 FILES = sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("*/*.skops"))
@@ -52,7 +52,7 @@ def test_the_present_format_has_every_estimator_network_and_record(monkeypatch):
     estimators = [
         name for name in sktorch_tab.__all__ if hasattr(getattr(sktorch_tab, name), "fit")
     ]
-    assert not {*estimators, *NETWORKS, *serialization.RECORDS} - found
+    assert sorted({*estimators, *NETWORKS, *serialization.RECORDS} - found) == []
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -103,7 +103,7 @@ def changed(value):
 
 def tuning_constants():
     for found in pkgutil.walk_packages(sktorch_tab.__path__, "sktorch_tab."):
-        if not found.name.endswith(("format1", "_estimators.state", "_export.files", "archive")):
+        if not found.name.endswith(("format1", "_io.state", "_io.files", "archive")):
             module = importlib.import_module(found.name)
             for name, value in vars(module).items():
                 if name.isupper() and changed(value) is not None:
@@ -142,7 +142,9 @@ def test_no_tuning_constant_moves_a_stored_model(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("package", ["nn", "_heads", "_inputs"])
+@pytest.mark.parametrize(
+    "package", ["_layers", "_heads", "_utils", "_tabular", "_sequence", "_image"]
+)
 def test_each_constant_near_a_prediction_in_turn(package, monkeypatch):
     files = [f for f in FILES if f.endswith(("18_levels", "gamma", "Classifier"))]
     for module, name, value in tuning_constants():

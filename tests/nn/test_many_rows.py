@@ -3,6 +3,7 @@ import pickle
 import pytest
 import torch
 
+from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._layers.members import ALL
 from sktorch_tab._tabular.nn.lookup import SumTable
 from sktorch_tab._tabular.nn.mixture import Mixture
@@ -79,7 +80,11 @@ def test_skipping_zeros_gives_the_plain_outputs(recipe, monkeypatch):
 
 
 def test_a_prepared_mixture_gives_the_plain_outputs_after_its_weights_change():
-    module = Mixture([USUAL | own for own in RECIPES.values()], [0.0, 0.0], seed=0)
+    module = Mixture(
+        [NetworkConfig.of(EmbeddingMLP, **USUAL | own) for own in RECIPES.values()],
+        [0.0, 0.0],
+        seed=0,
+    )
     for _ in range(2):
         check_prepared(shaken(module, rows()), rows())
 

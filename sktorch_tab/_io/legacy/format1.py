@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sktorch_tab._core.parameters import fixed_in_words
-from sktorch_tab._core.state import TREE_KEY, StoredEstimator
 from sktorch_tab._io.legacy.format2 import build
+from sktorch_tab._io.state import TREE_KEY, StoredEstimator
 from sktorch_tab._utils.serialization import check_type, from_tree
 
 _CYCLES = {"day": 86_400.0, "week": 604_800.0, "year": 31_556_952.0}

@@ -13,6 +13,8 @@ MIGRATIONS: dict[str, Callable[[Fields], Any]] = {}
 # For each record, the present names of its fields by their old ones.
 RENAMED_FIELDS: dict[str, dict[str, str]] = {
     "table": {"feeds": "references"},
+    "notes": {"is_settled": "started_with_fit"},
+    "model": {"later_network": "forecast_network", "reaches": "extrapolation_margins"},
 }
 
 
@@ -37,4 +39,14 @@ def _drift_reference(old: Fields) -> Any:
     return serialization.build("drift reference", **old | shares | {"n_rows": 100})
 
 
+def _model(old: Fields) -> Any:
+    """The importances were among the notes, which arrive here as plain fields."""
+    notes = dict(old.pop("notes"))
+    importances = notes.pop("importances", None)
+    report = serialization.build("fit report", **notes)
+    return serialization.build("model", **old, report=report, importances=importances)
+
+
 MIGRATIONS["usual feed"] = _drift_reference
+MIGRATIONS["notes"] = dict
+MIGRATIONS["model"] = _model

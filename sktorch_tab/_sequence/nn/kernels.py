@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._layers.members import ALL, Blend, DenseStack, MemberModule, make_generator
 from sktorch_tab._layers.tensors import add_constants, bend, full_precision
 from sktorch_tab._sequence.nn.bilstm import (
@@ -244,20 +245,21 @@ class _Outline(nn.Module):
 
 
 class SequenceMixture(Blend):
-    """A `KernelNetwork` with the arguments `kernels`, and a `BiLSTM` if `learnt` has its arguments."""
+    """A weighted sum of a `KernelNetwork` and perhaps a `BiLSTM`."""
 
     outputs_per_input = KernelNetwork.outputs_per_input
 
     def __init__(
         self,
-        kernels: dict[str, Any],
-        learnt: dict[str, Any] | None,
+        kernels: NetworkConfig,
+        learnt: NetworkConfig | None,
         output_bias: Sequence[float],
         seed: int,
     ) -> None:
-        paths: list[MemberModule] = [KernelNetwork(**kernels, output_bias=output_bias, seed=seed)]
+        shared = {"output_bias": output_bias, "seed": seed}
+        paths: list[MemberModule] = [KernelNetwork(**kernels.arguments | shared)]
         if learnt:
-            paths.append(BiLSTM(**learnt, output_bias=output_bias, seed=seed))
+            paths.append(BiLSTM(**learnt.arguments | shared))
         super().__init__(paths)
 
     @classmethod

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sktorch_tab._core.model import Model
 from sktorch_tab._heads.head import Predictions
-from sktorch_tab._tabular.encoder import TableEncoder
 from sktorch_tab._tabular.forecasting.forecast import with_fixed
 from sktorch_tab._tabular.forecasting.learning import (
     MAX_LEVELLED_OUTPUTS,
@@ -18,6 +16,7 @@ from sktorch_tab._tabular.forecasting.learning import (
     learn_course,
     learn_forecast,
 )
+from sktorch_tab._tabular.model import TabularModel
 from sktorch_tab._tabular.sub_models import thinned
 from sktorch_tab._training.callbacks.averaging import Refresh
 from sktorch_tab._training.inference import held_out_outputs, module_outputs
@@ -37,19 +36,18 @@ Trainer = Callable[[EncodedRows, EncodedRows, Timeline], MemberNet]
 
 
 def with_forecast(
-    model: Model,
+    model: TabularModel,
     read: dict[int, Any],
     rows: EncodedRows,
     held: EncodedRows | None,
     trainer: Trainer,
-) -> Model:
+) -> TabularModel:
     """Return `model` with a forecast, if time matters to it.
 
     The model's own network is best inside the training span, where it may look up how each day
     went. A second one, which cannot, has to learn the calendar and the other columns.
     """
-    encoder, importances, device = model.encoder, model.notes.importances, model.notes.device
-    assert isinstance(encoder, TableEncoder)
+    encoder, importances, device = model.encoder, model.importances, model.report.device
     assert importances is not None
     timeline = Timeline.find(encoder, read)
     if not timeline or importances[encoder.readings[timeline.reading].position] < MIN_IMPORTANCE:
@@ -101,7 +99,7 @@ def with_forecast(
         as_then,
         covariates,
     )
-    return replace(model, head=head, forecast=forecast, later_net=net)
+    return replace(model, head=head, forecast=forecast, forecast_net=net)
 
 
 def coarse_in_time(knots: list[list[float]] | None, timeline: Timeline) -> list[list[float]] | None:
@@ -111,15 +109,19 @@ def coarse_in_time(knots: list[list[float]] | None, timeline: Timeline) -> list[
 
 
 def refreshed(
-    model: Model, table: Any, rows: EncodedRows, config: TrainingConfig, factor: Any, shift: Any
-) -> Model:
+    model: TabularModel,
+    table: Any,
+    rows: EncodedRows,
+    config: TrainingConfig,
+    factor: Any,
+    shift: Any,
+) -> TabularModel:
     """Return `model` after its forecast has followed a chunk that its own net has just learnt.
 
     `factor` and `shift` are those by which that net's outputs were rescaled beforehand.
     """
     assert model.forecast
-    assert isinstance(model.encoder, TableEncoder)
-    forecast, net = model.forecast.rescaled(factor, shift), deepcopy(model.later_net)
+    forecast, net = model.forecast.rescaled(factor, shift), deepcopy(model.forecast_net)
     places = [forecast.reading, *(key.reading for key in forecast.series.keys)]
     readings = model.encoder.readings
     read = {place: readings[place].read(readings[place].take(table)) for place in places}
@@ -153,4 +155,4 @@ def refreshed(
         found = model.head.gradients_and_hessians(made, MAX_LEVELLED_OUTPUTS)
         pulls[:, :MAX_LEVELLED_OUTPUTS], hessians[:, :MAX_LEVELLED_OUTPUTS] = found
         forecast = forecast.moved_on(times, series, pulls, hessians + 1e-300)
-    return replace(model, forecast=forecast, later_net=net)
+    return replace(model, forecast=forecast, forecast_net=net)

@@ -8,23 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._layers.members import ALL, Blend, MemberModule
 from sktorch_tab._tabular.nn.embedding_mlp import EmbeddingMLP
 from sktorch_tab._tabular.nn.first_layer import Group, Path
 
 
 class Mixture(Blend, Path):
-    """A weighted sum of `EmbeddingMLP`s, the recipes, which is a path again.
-
-    `recipes` has the arguments of each, and `output_bias` what their outputs start at.
-    """
+    """A weighted sum of `EmbeddingMLP`s, whose outputs all start at `output_bias`."""
 
     def __init__(
-        self, recipes: Sequence[dict[str, Any]], output_bias: Sequence[float], seed: int
+        self, recipes: Sequence[NetworkConfig], output_bias: Sequence[float], seed: int
     ) -> None:
         super().__init__(
-            EmbeddingMLP(**arguments, output_bias=output_bias, seed=seed + place)
-            for place, arguments in enumerate(recipes)
+            EmbeddingMLP(**config.replace(output_bias=output_bias, seed=seed + index).arguments)
+            for index, config in enumerate(recipes)
         )
 
     @classmethod

@@ -4,27 +4,26 @@ import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from sktorch_tab._core.encoder import Encoder
-from sktorch_tab._core.model import FitReport, Model
+from sktorch_tab._core.backend import Backend
+from sktorch_tab._core.base import NeuralEstimator
+from sktorch_tab._core.model import Encoder, FitReport, Model
 from sktorch_tab._core.parameters import TRAINING_ONLY, Parameters, parameters_of
 from sktorch_tab._heads.head import Head
 from sktorch_tab._io.legacy import format2
+from sktorch_tab._io.networks import StoredNetwork
 from sktorch_tab._tabular.forecasting.forecast import Forecast
-from sktorch_tab._training.loader import as_tensor
-from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.stored_networks import NETWORKS, check_network, paths_in
-from sktorch_tab._training.trainer import TrainingConfig, build_net
+from sktorch_tab._tabular.model import TabularModel
 from sktorch_tab._utils.serialization import build_record, check_type, from_tree, stored, to_tree
 
 FORMAT_VERSION = 3
 BUILDERS = {2: format2.build_record, FORMAT_VERSION: build_record}
-VERSION_KEY, TREE_KEY = "sktorch_tab_format", "sktorch_tab"
+VERSION_KEY = "sktorch_tab_format"
+TREE_KEY = "sktorch_tab"
 # The fitted attributes that may be stored beside a model, where a class does not define them.
 FITTED: dict[str, Any] = {
     "n_features_in_": int,
@@ -48,54 +47,52 @@ CALLBACK_STATE = {
 }
 
 
-class Whole(dict[str, Any]):
-    """Every attribute as it is, for pickle. No file that `load` opens can hold one."""
-
-
-@stored("network")
-@dataclass(frozen=True, kw_only=True)
-class StoredNetwork:
-    """A net, as the name, the arguments and the weights of its module."""
-
-    kind: str
-    arguments: dict[str, Any]
-    weights: dict[str, np.ndarray]
-
-    @classmethod
-    def of(cls, net: MemberNet) -> Self:
-        """Return what is stored of `net`."""
-        return cls(
-            kind=next(name for name, kind in NETWORKS.items() if kind is type(net.module_)),
-            arguments=net.get_params_for("module"),
-            weights={name: values.numpy() for name, values in net.module_.state_dict().items()},
-        )
-
-    def restored(self, encoder: Encoder, head: Head, config: TrainingConfig) -> MemberNet:
-        """Put the weights in a new net, which can predict and go on training."""
-        check_network(NETWORKS[self.kind], self.arguments, self.weights)
-        _check_widths(self.arguments, encoder.widths() | {"n_outputs": head.n_outputs})
-        if any(values.dtype == np.float64 for values in self.weights.values()):
-            config = replace(config, precision="float64")
-        net = build_net(NETWORKS[self.kind], self.arguments, head, config, self.arguments["seed"])
-        net.module_.eval().load_state_dict(
-            {k: as_tensor(v, "cpu") for k, v in self.weights.items()}
-        )
-        return net
-
-
 @stored("model")
 @dataclass(frozen=True, kw_only=True)
 class StoredModel:
-    """A `Model`, without what only its training needs."""
+    """A `Model`, without what only its training needs. The fields with defaults are a table's."""
 
     encoder: Encoder
     network: StoredNetwork
     head: Head
-    notes: FitReport
+    report: FitReport
+    importances: np.ndarray | None = None
     forecast: Forecast | None = None
-    later_network: StoredNetwork | None = None
-    reaches: dict[int, float] = field(default_factory=dict)
+    forecast_network: StoredNetwork | None = None
+    extrapolation_margins: dict[int, float] = field(default_factory=dict)
     unknown_deviations: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """Return what is stored of `model`."""
+        network = StoredNetwork.of(model.net)
+        shared = cls(encoder=model.encoder, network=network, head=model.head, report=model.report)
+        if not isinstance(model, TabularModel):
+            return shared
+        return replace(
+            shared,
+            importances=model.importances,
+            forecast=model.forecast,
+            forecast_network=StoredNetwork.of(model.forecast_net) if model.forecast_net else None,
+            extrapolation_margins=model.extrapolation_margins,
+            unknown_deviations=model.unknown_deviations,
+        )
+
+    def restored(self, backend: Backend) -> Model:
+        """Return the model, with nets that can go on training as `backend` says."""
+        shared = self.encoder, self.head, backend.config(self.encoder, 1, "cpu")
+        net = self.network.restored(*shared)
+        model = backend.model_class(self.encoder, net, self.head, self.report)
+        if not isinstance(model, TabularModel):
+            return model
+        return replace(
+            model,
+            importances=self.importances,
+            forecast=self.forecast,
+            forecast_net=self.forecast_network.restored(*shared) if self.forecast_network else None,
+            extrapolation_margins=self.extrapolation_margins,
+            unknown_deviations=self.unknown_deviations,
+        )
 
 
 @stored("estimator")
@@ -118,7 +115,7 @@ class StoredEstimator:
             parameters=_plain_parameters(estimator),
             fitted={name: attributes[name] for name in FITTED if name in attributes},
             output=attributes.get(_OUTPUT_CONFIG, {}).get("transform"),
-            model=_stored_model(attributes["_model"]) if "_model" in attributes else None,
+            model=StoredModel.of(attributes["_model"]) if "_model" in attributes else None,
         )
 
     def restore(self, estimator: Any) -> Any:
@@ -130,9 +127,9 @@ class StoredEstimator:
         if "optimizer" in self.parameters:
             estimator.optimizer = _optimizer(self.parameters["optimizer"])
         if self.model:
-            if not isinstance(estimator, Parameters) or "n_features_in_" not in self.fitted:
+            if not isinstance(estimator, NeuralEstimator) or "n_features_in_" not in self.fitted:
                 raise ValueError(f"{self.kind:.60} lacks the state that goes with a network.")
-            estimator.__dict__["_model"] = _restored_model(self.model, estimator)
+            estimator.__dict__["_model"] = self.model.restored(estimator._backend())
         return estimator.set_output(transform=self.output) if self.output else estimator
 
     def _checked_fitted(self, kind: type) -> dict[str, object]:
@@ -146,14 +143,6 @@ class StoredEstimator:
             message = f"load leaves out {extra}, which {kind.__name__} does not define."
             warnings.warn(message, UserWarning, stacklevel=2)
         return {name: value for name, value in self.fitted.items() if name in FITTED}
-
-
-def _check_widths(arguments: dict[str, Any], widths: dict[str, Any]) -> None:
-    """Raise unless each of a network's recipes takes the encoder's inputs and feeds the head."""
-    for recipe, name in product([own for _, own in paths_in(arguments)] or [arguments], widths):
-        # A count that is left out is zero.
-        if not np.array_equal(recipe.get(name, 0), widths[name]):
-            raise ValueError(f"The network's {name} does not fit the rest of the model.")
 
 
 def pack(estimator: Any) -> dict[str, Any]:
@@ -189,10 +178,7 @@ def storable(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def set_state(estimator: Parameters, state: dict[str, Any]) -> None:
-    """Undo `get_state`, or take a pickle's attributes."""
-    if type(state) is Whole:
-        estimator.__dict__.update(state)
-        return
+    """Undo `get_state`."""
     if state[VERSION_KEY] not in BUILDERS:
         raise ValueError(f"The model has format version {state[VERSION_KEY]}. Upgrade sktorch-tab.")
     check_type("The other attributes", state["others"], dict[str, object])
@@ -231,30 +217,3 @@ def _optimizer(name: Any) -> Any:
     if name != "auto":
         raise ValueError(f"It holds an unknown optimizer {name!r:.60}.")
     return name
-
-
-def _stored_model(model: Model) -> StoredModel:
-    return StoredModel(
-        encoder=model.encoder,
-        network=StoredNetwork.of(model.net),
-        head=model.head,
-        notes=model.notes,
-        forecast=model.forecast,
-        later_network=StoredNetwork.of(model.later_net) if model.later_net else None,
-        reaches=model.reaches,
-        unknown_deviations=model.unknown_deviations,
-    )
-
-
-def _restored_model(stored: StoredModel, estimator: Any) -> Model:
-    config, later = estimator._backend().config(stored.encoder, 1, "cpu"), stored.later_network
-    return Model(
-        stored.encoder,
-        stored.network.restored(stored.encoder, stored.head, config),
-        stored.head,
-        stored.notes,
-        forecast=stored.forecast,
-        later_net=later.restored(stored.encoder, stored.head, config) if later else None,
-        reaches=stored.reaches,
-        unknown_deviations=stored.unknown_deviations,
-    )
