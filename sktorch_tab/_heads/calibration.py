@@ -20,7 +20,7 @@ import torch
 from scipy.optimize import minimize
 
 from sktorch_tab._heads.head import Head, Predictions
-from sktorch_tab._utils.onnx import Graph, onnx_ramps
+from sktorch_tab._utils.onnx import Values
 from sktorch_tab._utils.serialization import stored
 from sktorch_tab._utils.weights import SampleWeights
 
@@ -102,16 +102,10 @@ class CalibrationCurve:
         points, added = np.swapaxes(curves, 0, 1)
         return cls(points, added) if added.any() else None
 
-    def apply(self, outputs: np.ndarray) -> np.ndarray:
-        """Return the outputs, bent."""
-        added = map(np.interp, outputs.T, self.points, self.added, strict=True)
-        return outputs + np.transpose(list(added))
-
-    def to_onnx(self, graph: Graph, outputs: str) -> str:
-        """Return what `apply` gives."""
-        ramps = onnx_ramps(graph, graph("Unsqueeze", outputs, [2]), self.points)
-        rise = graph("ReduceSum", graph("Mul", ramps, np.diff(self.added)), [2], keepdims=0)
-        return graph("Add", outputs, graph("Add", rise, self.added[:, 0]))
+    def apply(self, outputs: Values) -> Values:
+        """Return the corrected outputs."""
+        curves = enumerate(zip(self.points, self.added, strict=True))
+        return outputs + np.stack([np.interp(outputs[:, k], *curve) for k, curve in curves]).T
 
 
 def _curve(

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from sktorch_tab._heads.calibration import fit_line
 from sktorch_tab._heads.head import MAX_SUMMARIES, CalibrationData, Head, Predictions
-from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab._utils.serialization import stored
 from sktorch_tab._utils.weights import SampleWeights, read_target, read_weights
 
@@ -56,7 +56,7 @@ class ProbabilityHead(Head):
     def n_outputs(self) -> int:
         return len(self.classes)
 
-    def corrected(self, outputs: np.ndarray) -> np.ndarray:
+    def corrected(self, outputs: Values) -> Values:
         """Return the calibrated logits."""
         return outputs / self.temperature + self.shift
 
@@ -85,11 +85,6 @@ class ProbabilityHead(Head):
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
         return replace(self, temperature=1.0, shift=0.0), 1 / self.temperature, self.shift
-
-    def onnx_logits(self, graph: Graph, outputs: str) -> str:
-        """Return what `corrected` gives."""
-        graph.metadata["classes"] = self.classes.tolist()
-        return graph("Add", graph("Div", outputs, self.temperature), self.shift)
 
     def _balanced(self, rows: Predictions) -> Self:
         """Return the head whose mean probability of each class is that class's share."""
@@ -186,7 +181,9 @@ class ClassificationHead(ProbabilityHead):
         return self.classes[self.corrected(outputs).argmax(1)]
 
     def to_onnx(self, graph: Graph, outputs: str) -> None:
-        logits, labels = self.onnx_logits(graph, outputs), self.classes
+        graph.metadata["classes"] = self.classes.tolist()
+        logits = self.corrected(Term(graph, outputs)).name
+        labels = self.classes
         if labels.dtype.kind not in "biuf":
             labels = np.array([str(label) for label in labels], object)
         best = graph("ArgMax", logits, axis=1, keepdims=0)
@@ -240,12 +237,13 @@ class MultilabelHead(ProbabilityHead):
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         return special.expit(self.corrected(outputs))
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+    def predictions(self, outputs: Values) -> Values:
         return (self.corrected(outputs) > 0).astype(int)
 
     def to_onnx(self, graph: Graph, outputs: str) -> None:
-        logits = self.onnx_logits(graph, outputs)
-        labels = graph.cast(graph("Greater", logits, 0.0), np.int64)
+        graph.metadata["classes"] = self.classes.tolist()
+        logits = self.corrected(Term(graph, outputs)).name
+        labels = self.predictions(Term(graph, outputs)).name
         graph.output("label", labels, np.int64, self.n_outputs)
         graph.output("probabilities", graph("Sigmoid", logits), np.float64, self.n_outputs)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sktorch_tab._utils.onnx import Graph, onnx_ramps
+from sktorch_tab._utils.onnx import Values
 from sktorch_tab._utils.serialization import stored
 from sktorch_tab._utils.weights import SampleWeights
 
@@ -49,7 +49,7 @@ class Term:
     points: np.ndarray
     log_factors: np.ndarray
 
-    def logs(self, values: np.ndarray) -> np.ndarray:
+    def logs(self, values: Values) -> Values:
         """Return the logarithm of each row's factor."""
         return np.interp(values, self.points, self.log_factors)
 
@@ -58,32 +58,11 @@ class Term:
         points = np.union1d(self.points, other.points)
         return Term(self.clue, points, self.logs(points) + other.logs(points))
 
-    def onnx_logs(self, graph: Graph, mean: str, covariates: GraphCovariates) -> str:
-        """Return what `logs` gives, as a column."""
-        place, values = self.clue - 1 + covariates.n_codes, mean
-        if self.clue:
-            values = graph.cast(
-                graph("Gather", covariates.X, [place % covariates.width], axis=1), np.float64
-            )
-        if self.clue and place >= covariates.width:
-            # A ramp for each of thousands of levels would take too much memory.
-            codes = graph.cast(graph("Min", values, float(self.points[-1])), np.int64)
-            return graph("Gather", self.logs(np.arange(self.points[-1] + 1)), codes)
-        rises = graph("Mul", onnx_ramps(graph, values, self.points), np.diff(self.log_factors))
-        return graph("Add", graph("ReduceSum", rises, [1]), self.log_factors[0])
 
-
-def factors(terms: list[Term], covariates: list[np.ndarray]) -> np.ndarray:
+def factors(terms: list[Term], covariates: list[Values]) -> Values:
     """Return each row's product of the terms."""
-    return np.exp(
-        sum((term.logs(covariates[term.clue]) for term in terms), np.zeros(len(covariates[0])))
-    )
-
-
-def onnx_factors(graph: Graph, terms: list[Term], mean: str, covariates: GraphCovariates) -> str:
-    """Return what `factors` gives, as a column."""
-    logs = [term.onnx_logs(graph, mean, covariates) for term in terms]
-    return graph("Exp", graph("Sum", graph("Mul", mean, 0.0), *logs))
+    zeros = np.zeros_like(covariates[0], np.float64)
+    return np.exp(sum((term.logs(covariates[term.clue]) for term in terms), zeros))
 
 
 class Binning:
@@ -255,19 +234,10 @@ class ErrorModel:
         both = np.r_[self.quantiles, -self.quantiles]
         return type(self)(self.terms, _quantiles(both, np.ones(len(both))))
 
-    def bounds(self, covariates: list[np.ndarray], coverage: float) -> np.ndarray:
+    def bounds(self, covariates: list[Values], coverage: float) -> Values:
         """Return the lowest and the highest error to expect, of shape (rows, 2)."""
         ends = [off * factors(side, covariates) for off, side in self._ends(coverage)]
         return (np.stack(ends, 1) + self.middle) * factors(self.terms, covariates)[:, None]
-
-    def to_onnx(self, graph: Graph, mean: str, covariates: GraphCovariates, coverage: float) -> str:
-        """Return what `bounds` gives."""
-        ends = [
-            graph("Mul", onnx_factors(graph, side, mean, covariates), off)
-            for off, side in self._ends(coverage)
-        ]
-        draws = graph("Add", graph("Concat", *ends, axis=1), self.middle)
-        return graph("Mul", draws, onnx_factors(graph, self.terms, mean, covariates))
 
     def _ends(self, coverage: float) -> list[tuple[float, list[Term]]]:
         """Return how far each end lies from the middle, and the terms of its side."""

@@ -15,7 +15,7 @@ from torch.nn import functional
 from sktorch_tab._heads.calibration import CalibrationCurve, fit_line
 from sktorch_tab._heads.head import CalibrationData, Predictions
 from sktorch_tab._heads.regression import RegressionHead
-from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.onnx import Values
 
 MAX_LOG = 50.0
 # How far from one a slope is expected to be before the rows are seen, and how far it may be.
@@ -36,19 +36,13 @@ class MeanHead(RegressionHead):
     bends: CalibrationCurve | None = None
     shift: np.ndarray | float = 0.0
 
-    def corrected(self, outputs: np.ndarray) -> np.ndarray:
+    def corrected(self, outputs: Values) -> Values:
         """Return the outputs that the link takes."""
         outputs = outputs * self.slope
         return (self.bends.apply(outputs) if self.bends else outputs) + self.shift
 
-    def linked(self, outputs: np.ndarray) -> np.ndarray:
+    def linked(self, outputs: Values) -> Values:
         return self.corrected(outputs)
-
-    def onnx_linked(self, graph: Graph, outputs: str) -> str:
-        outputs = graph("Mul", outputs, self.slope)
-        return graph(
-            "Add", self.bends.to_onnx(graph, outputs) if self.bends else outputs, self.shift
-        )
 
     def growth(self, linked: np.ndarray) -> np.ndarray:
         """Return the derivative of the prediction by the corrected output."""
@@ -161,14 +155,9 @@ class LogLinkHead(MeanHead):
         means = super().baseline(targets, weights)
         return np.log(np.where(self.spread, np.maximum(means, 1e-6), 1))
 
-    def linked(self, outputs: np.ndarray) -> np.ndarray:
+    def linked(self, outputs: Values) -> Values:
         means = np.exp(self.corrected(outputs).clip(-self.max_log, self.max_log))
         return np.minimum(means, self.ceiling)
-
-    def onnx_linked(self, graph: Graph, outputs: str) -> str:
-        logs = super().onnx_linked(graph, outputs)
-        means = graph("Exp", graph("Clip", logs, -self.max_log, self.max_log))
-        return graph("Min", means, self.ceiling)
 
     def capped(self, targets: np.ndarray) -> Self:
         """A mean above the largest target is an extrapolation, which the link makes explosive."""

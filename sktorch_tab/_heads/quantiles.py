@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sktorch_tab._heads.regression import RegressionHead
-from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab._utils.serialization import stored
 
 # In spreads, the most that one row counts for in a target mean.
@@ -111,7 +111,7 @@ class Quantiles(Quantile):
         levels = torch.stack([errors.new_full((1,), level) for level in self.levels])
         return _pinball(errors, levels)
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+    def predictions(self, outputs: Values) -> Values:
         return np.sort(self.values(outputs), axis=1)[:, self._ranks]
 
     def score(self, y: Any, predictions: np.ndarray, weights: Any) -> float:
@@ -122,11 +122,9 @@ class Quantiles(Quantile):
         return float(np.mean(scores))
 
     def to_onnx(self, graph: Graph, outputs: str) -> None:
-        values = self.onnx_values(graph, outputs)
-        rising = graph("TopK", values, [self.n_outputs], axis=1, largest=0, n_outputs=2)[0]
-        ordered = graph("Gather", rising, self._ranks, axis=1)
         graph.metadata["quantiles"] = self.levels
-        graph.output("prediction", ordered, np.float64, self.n_outputs)
+        predictions = self.predictions(Term(graph, outputs))
+        graph.output("prediction", predictions.name, np.float64, self.n_outputs)
 
     @property
     def _ranks(self) -> np.ndarray:

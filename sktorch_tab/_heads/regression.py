@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sktorch_tab._heads.head import MAX_SUMMARIES, CalibrationData, Head, Predictions
 from sktorch_tab._heads.intervals import ErrorModel, GraphCovariates
-from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab._utils.serialization import stored
 
 LOSSES: dict[str, type[RegressionHead]] = {}
@@ -58,19 +58,15 @@ class RegressionHead(Head):
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the loss of each output. All three have shape (members, outputs, rows)."""
 
-    def linked(self, outputs: np.ndarray) -> np.ndarray:
+    def linked(self, outputs: Values) -> Values:
         """Return predictions on the scale of the encoded target."""
-        return outputs
-
-    def onnx_linked(self, graph: Graph, outputs: str) -> str:
-        """Return what `linked` gives."""
         return outputs
 
     def noise_power(self) -> float:
         """Return the power of the prediction with which the loss expects the noise to grow."""
         return 0.0
 
-    def noise(self, linked: np.ndarray) -> np.ndarray:
+    def noise(self, linked: Values) -> Values:
         """Return the size of that noise, up to a factor."""
         return linked ** self.noise_power()
 
@@ -176,11 +172,11 @@ class RegressionHead(Head):
         # What the errors showed before a pass is untrue after it.
         return replace(self, center=center, spread=spread, errors=None), factor, shift
 
-    def values(self, outputs: np.ndarray) -> np.ndarray:
+    def values(self, outputs: Values) -> Values:
         """Return each output in the user's units."""
         return np.maximum(self.linked(outputs) * self.spread + self.center, self.floors)
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+    def predictions(self, outputs: Values) -> Values:
         values = self.values(outputs)
         return values[:, 0] if self.n_outputs == 1 else values
 
@@ -190,13 +186,13 @@ class RegressionHead(Head):
 
     def intervals(
         self,
-        outputs: np.ndarray,
-        covariates: list[np.ndarray],
+        outputs: Values,
+        covariates: list[Values],
         coverage: float,
-        sizes: Any = 1.0,
-        margins: Any = 0.0,
-        deviations: Any = 0.0,
-    ) -> np.ndarray:
+        sizes: Values = 1.0,
+        margins: Values = 0.0,
+        deviations: Values = 0.0,
+    ) -> Values:
         """Return bounds of shape (rows, 2), or (rows, targets, 2).
 
         Each row's errors are `sizes` times the usual, and its bounds `margins` spreads further out.
@@ -227,23 +223,12 @@ class RegressionHead(Head):
         deviations: Any,
     ) -> str:
         """Return what `intervals` gives. `sizes` and `margins` are numbers or columns."""
-        means, bounds = self.onnx_linked(graph, outputs), []
-        reach = graph("Mul", deviations, special.ndtri((1 + coverage) / 2))
-        moved = [self.onnx_linked(graph, graph(side, outputs, reach)) for side in ("Sub", "Add")]
-        for output, model in self._error_models():
-            mean, *sides = (graph("Gather", each, [output], axis=1) for each in (means, *moved))
-            size = graph("Mul", graph("Pow", mean, self.noise_power()), sizes)
-            errors = graph("Mul", model.to_onnx(graph, mean, covariates, coverage), size)
-            further = graph("Sub", graph("Concat", *sides, axis=1), mean)
-            squares = graph("Add", graph("Mul", errors, errors), graph("Mul", further, further))
-            added = graph("Sub", graph("Sqrt", squares), graph("Abs", errors))
-            added = graph("Mul", graph("Add", added, margins), [-1.0, 1.0])
-            ends = graph("Sum", mean, errors, added)
-            ends = graph("Add", graph("Mul", ends, self.spread[output]), self.center[output])
-            bounds.append(graph("Max", ends, max(self.floor, self.floors[output])))
-        if len(bounds) == 1:
-            return bounds[0]
-        return graph("Concat", *(graph("Unsqueeze", ends, [1]) for ends in bounds), axis=1)
+        X = Term(graph, covariates.X).astype(np.float64)
+        columns = [X[:, k] for k in np.roll(range(covariates.width), -covariates.n_codes)]
+        sizes = Term(graph, sizes)[:, 0] if isinstance(sizes, str) else sizes
+        margins = Term(graph, margins) if isinstance(margins, str) else margins
+        widening = sizes, margins, Term(graph, deviations)
+        return self.intervals(Term(graph, outputs), columns, coverage, *widening).name
 
     @property
     def interval_shape(self) -> tuple[int, ...]:
@@ -258,17 +243,9 @@ class RegressionHead(Head):
             )
         return zip(self.anchors, self.errors, strict=True)
 
-    def onnx_values(self, graph: Graph, outputs: str) -> str:
-        """Return what `values` gives."""
-        scaled = graph("Mul", self.onnx_linked(graph, outputs), self.spread)
-        return graph("Max", graph("Add", scaled, self.center), self.floors)
-
     def to_onnx(self, graph: Graph, outputs: str) -> None:
-        values = self.onnx_values(graph, outputs)
-        if self.n_outputs == 1:
-            graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
-        else:
-            graph.output("prediction", values, np.float64, self.n_outputs)
+        shape = () if self.n_outputs == 1 else (self.n_outputs,)
+        graph.output("prediction", self.predictions(Term(graph, outputs)).name, np.float64, *shape)
 
 
 def register_losses(*losses: type[RegressionHead]) -> None:

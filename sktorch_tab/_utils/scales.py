@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab._utils.serialization import stored
 
 MAX_QUANTILE_ROWS = 100_000
@@ -91,13 +91,15 @@ class Scale:
         low, high = min(self.low, float(scaled[0])), max(self.high, float(scaled[-1]))
         return replace(self, low=low, high=high, knots=knots)
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        """Return `values` scaled, with no gaps."""
+    def apply(self, values: Values) -> Values:
+        """Return `values` scaled, with missing ones filled in."""
         scaled = values - self.center
-        np.maximum(scaled, self.low * self.spread, out=scaled)
-        np.minimum(scaled, self.high * self.spread, out=scaled)
+        scaled = np.maximum(scaled, self.low * self.spread, out=scaled)
+        scaled = np.minimum(scaled, self.high * self.spread, out=scaled)
         scaled /= self.spread
-        np.copyto(scaled, self.fill, where=np.isnan(scaled))
+        if isinstance(values, Term):
+            return np.where(np.isnan(values), self.fill, scaled)
+        np.copyto(scaled, self.fill, where=np.isnan(scaled))  # In place, which saves a copy.
         return scaled
 
 
@@ -110,10 +112,7 @@ def stacked(scales: Sequence[Scale | None]) -> Scale:
 
 def scale_in_onnx(graph: Graph, values: str, scales: Sequence[Scale | None]) -> str:
     """Apply one scale to each place on the last axis, as `Scale.apply` does, and give float32."""
-    each = stacked(scales)
-    scaled = graph("Div", graph("Sub", values, each.center), each.spread)
-    clipped = graph("Min", graph("Max", scaled, each.low), each.high)
-    return graph.cast(graph("Where", graph("IsNaN", values), each.fill, clipped), np.float32)
+    return stacked(scales).apply(Term(graph, values)).astype(np.float32).name
 
 
 def _quantiles(ordered: np.ndarray, n_bins: int) -> np.ndarray:
