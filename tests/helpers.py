@@ -30,6 +30,23 @@ def image_classifier(**parameters):
     return ImageClassifier(**{**small, **QUICK, **parameters})
 
 
+# The four above name a network, which switches off the mixtures that users get by default.
+def default_classifier(**parameters):
+    return TabularClassifier(**QUICK | parameters)
+
+
+def default_regressor(**parameters):
+    return TabularRegressor(**QUICK | parameters)
+
+
+def default_sequence_classifier(**parameters):
+    return SequenceClassifier(**{"architecture": "both"} | QUICK | parameters)
+
+
+def default_image_classifier(**parameters):
+    return ImageClassifier(**QUICK | parameters)
+
+
 def mixed_frame(n_rows=300, seed=0):
     """Return a frame, and a number that follows from its `size` and `color`."""
     rng = np.random.default_rng(seed)
@@ -47,7 +64,7 @@ def two_classes(make, n_rows=120, seed=0):
     """Return rows for the kind of input that `make` takes. Class 1 has the higher values."""
     rng = np.random.default_rng(seed)
     y = np.arange(n_rows) % 2
-    shape = {sequence_classifier: (10, 2), image_classifier: (8, 8)}.get(make, (3,))
+    shape = {SequenceClassifier: (10, 2), ImageClassifier: (8, 8)}.get(type(make()), (3,))
     return (rng.normal(size=(n_rows, *shape)).T + 3 * y).T, y
 
 
@@ -80,7 +97,20 @@ def watched(model, *data, **keywords):
     return spy.runs
 
 
-CLASSIFIERS = [classifier, sequence_classifier, image_classifier]
+def slow(*makers):
+    return [pytest.param(make, marks=pytest.mark.slow) for make in makers]
+
+
+CLASSIFIERS = [
+    classifier,
+    sequence_classifier,
+    image_classifier,
+    *slow(default_classifier, default_sequence_classifier, default_image_classifier),
+]
 every_classifier = pytest.mark.parametrize("make", CLASSIFIERS)
-every_estimator = pytest.mark.parametrize("make", [*CLASSIFIERS, regressor])
-both_tabular = pytest.mark.parametrize("make", [classifier, regressor])
+every_estimator = pytest.mark.parametrize(
+    "make", [*CLASSIFIERS, regressor, *slow(default_regressor)]
+)
+both_tabular = pytest.mark.parametrize(
+    "make", [classifier, regressor, *slow(default_classifier, default_regressor)]
+)

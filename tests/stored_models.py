@@ -104,7 +104,11 @@ CASES = {
     ),
     "poisson": (regressor(**SMALL, loss="poisson"), PLAIN, np.round(2 * NUMBER + 2)),
     "gamma": (regressor(**SMALL, loss="gamma"), PLAIN, np.exp(NUMBER)),
-    "curve": (regressor(**SMALL, loss="gamma"), CROSSED[["code"]], np.exp(LONG * 11 % 101 // 20)),
+    "curve": (
+        regressor(**SMALL, loss="gamma"),
+        CROSSED[["code"]],
+        np.exp(LONG * 11 % 101 // 20 + np.sin(LONG) / 9),
+    ),
     "quantile": (regressor(**SMALL, loss="quantile", quantile=0.8), PLAIN, NUMBER),
     "tweedie": (regressor(**SMALL, loss="tweedie", power=1.3), PLAIN, NUMBER.clip(0)),
     "quantiles": (regressor(**SMALL, loss="quantile", quantile=[0.9, 0.1, 0.5]), PLAIN, NUMBER),

@@ -5,17 +5,17 @@ from textwrap import indent
 SHARED_DOCS = {
     "table_parameters": """\
 embedding_dim : int, "half" or "auto", default="auto"
-    The width of the vector that is learnt for each level, or value, of a categorical column.
-    "half" is ceil(levels / 2). "auto" is one-hot for up to 16 levels, and 8 for more. Where it
-    finds too many levels for vectors, it uses their counts and target means alone.
+    The width of each category's embedding. "half" is ceil(categories / 2). "auto" is one-hot for
+    up to 16 categories, and 8 for more. Where a column has too many for embeddings, it uses count
+    and target encoding alone.
 categorical_features : list of names or positions, or a mask, default=None
     Columns to read as categorical, such as integer codes, besides those detected. This
     overrides every guess.
 text_features : list of names or positions, or a mask, default=None
     Columns to read as free text, besides those detected.
 numeric_encoding : {"auto", "standard", "none"}, default="auto"
-    "auto" scales by median and quartiles, stops at the range seen in `fit`, and adds straight
-    pieces between quantiles, which `resolved_params_` calls "ramps". "standard" scales by mean
+    "auto" scales by median and quartiles, stops at the range seen in `fit`, and adds a
+    piecewise-linear encoding, which `resolved_params_` calls "ramps". "standard" scales by mean
     and deviation. "none" leaves numbers alone.
 cv : "auto", int, splitter, list of index pairs or None, default="auto"
     Which rows are held out, for stopping, calibration and intervals. Of the `n_members`
@@ -141,7 +141,7 @@ column_kinds_ : DataFrame
 feature_importances_ : ndarray of shape (n_features,)
     Each column's share of the loss that is added by shuffling columns among held-out rows.
 level_vectors_ : dict of DataFrame
-    For each categorical column, the learnt vector of each level, indexed by level.
+    For each categorical column, the learnt embedding of each category, indexed by category.
 n_features_in_ : int
 feature_names_in_ : ndarray of str""",
 }

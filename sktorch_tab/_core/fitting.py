@@ -108,7 +108,8 @@ class Fit:
         raw = given.without_weightless()
         head = self.task.learn_head(raw, None)
         data, splits = self._split_and_encode(given, head, None if validation else backend.cv())
-        training, held_out = data.rows, None
+        training = data.rows
+        held_out = None
         if splits:
             training, held_out = data.rows.split(splits, backend.n_members)
         if validation:

@@ -1,6 +1,6 @@
-"""Errors that show the way for those who bring the keywords of the boosting libraries.
+"""The parameters that all estimators share, and the values that each parameter allows.
 
-The parameters that all estimators share, and what each parameter may be.
+A keyword of CatBoost, LightGBM or XGBoost gets an error that names our counterpart.
 """
 
 import math
@@ -20,18 +20,18 @@ from sktorch_tab._training.net import PRECISIONS
 from sktorch_tab._utils.frames import EstimatorWithTooltips
 
 _VALIDATION = "To validate on rows of your own, call fit(X, y, X_val=X_val, y_val=y_val)."
-_LEVELS = "Levels are detected. To name more, pass categorical_features to the constructor."
+_CATEGORIES = "Categories are detected. To name more, pass categorical_features to the constructor."
 ADVICE = {
     "eval_set": _VALIDATION,
     "eval_X": _VALIDATION,
-    "cat_features": _LEVELS,
-    "categorical_feature": _LEVELS,
+    "cat_features": _CATEGORIES,
+    "categorical_feature": _CATEGORIES,
     "text_features": "Free text is detected. To name more, pass text_features to the constructor.",
     "early_stopping_rounds": "Training stops by itself. The constructor's patience says how soon.",
     "verbose": "Training prints nothing, unless the constructor is given verbose=True.",
 }
-# Each of our parameters, and what CatBoost, LightGBM and XGBoost call its nearest kin.
-_KIN = {
+# Each of our parameters, and what CatBoost, LightGBM and XGBoost call the nearest thing to it.
+_THEIR_NAMES = {
     "categorical_features": ["cat_features", "categorical_feature", "enable_categorical"],
     "class_weight": ["class_weights", "auto_class_weights", "scale_pos_weight", "is_unbalance"],
     "device": ["task_type", "devices", "device_type"],
@@ -47,7 +47,7 @@ _KIN = {
     "verbose": ["verbosity", "silent", "logging_level"],
     "weight_decay": ["l2_leaf_reg", "reg_lambda"],
 }
-COUNTERPARTS = {theirs: ours for ours, kin in _KIN.items() for theirs in kin}
+COUNTERPARTS = {theirs: ours for ours, names in _THEIR_NAMES.items() for theirs in names}
 
 
 def explains_keywords[F: Callable[..., Any]](method: F) -> F:
@@ -95,7 +95,7 @@ _GENERATED_INITS: WeakSet[Any] = WeakSet()
 
 
 class Parameters(_Annotated):
-    """What every network estimator can be told."""
+    """The parameters of every network estimator."""
 
     hidden_layer_sizes: Any = "auto"
     activation: str = "silu"
@@ -217,7 +217,7 @@ ALLOWED: dict[str, list[Any]] = {
 
 # What a parameter that serves only training is stored as, unless it is a number or a word.
 TRAINING_ONLY = {"callbacks": None, "cv": "auto", "scoring": None, "random_state": None}
-# What `partial_fit` obeys anew in each call, and what is true of each call anyway.
+# The parameters that `partial_fit` reads anew in each call.
 _FREE = {
     "average_weights",
     "batch_size",
@@ -228,6 +228,7 @@ _FREE = {
     "verbose",
     "weight_decay",
 }
+# Values that describe what `partial_fit` does in any case, so a change to them is harmless.
 _ONE_PASS = {
     "cv": ["None"],
     "early_stopping": ["False"],
@@ -265,7 +266,7 @@ def fixed_parameters(estimator: Parameters) -> dict[str, str]:
 
 
 def fixed_in_words(parameters: dict[str, Any]) -> dict[str, str]:
-    """Return those of `parameters` that `fixed_parameters` gives."""
+    """Return as text those of `parameters` that must stay the same between calls."""
     names = sorted((parameters.keys() & ALLOWED.keys()) - _FREE)
     return {name: _in_words(name, parameters[name]) for name in names}
 

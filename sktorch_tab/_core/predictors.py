@@ -1,7 +1,4 @@
-"""What makes an estimator a classifier.
-
-What makes an estimator a regressor.
-"""
+"""What makes an estimator a classifier or a regressor, whatever its kind of data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,11 +26,9 @@ class Classification:
 
     def learn_head(self, rows: RawRows, classes: Any) -> ProbabilityHead:
         head = ProbabilityHead.learn(rows.y, classes)
-        return (
-            head
-            if self.class_weight is None
-            else head.weighted(self.class_weight, rows.y, rows.weights)
-        )
+        if self.class_weight is None:
+            return head
+        return head.weighted(self.class_weight, rows.y, rows.weights)
 
     def updated(self, head: ProbabilityHead, rows: RawRows) -> ProbabilityHead:
         return head
@@ -125,7 +120,7 @@ class Regression:
         return self.updated(replace(head, non_negative=bool(self.non_negative)), rows)
 
     def updated(self, head: RegressionHead, rows: RawRows) -> RegressionHead:
-        """With "auto", a negative target lifts the floor."""
+        """With non_negative="auto", a negative target allows negative predictions."""
         if not is_auto(self.non_negative):
             return head
         is_allowed = (head.columns(rows.y, "y") >= 0).all(0)
@@ -172,7 +167,7 @@ class Regressor(RegressorMixin, NeuralEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one pass over these rows, at a constant rate and with nothing held out.
 
-        The first call, or an earlier `fit`, fixes the kinds and the levels. A call that fails
+        The first call, or an earlier `fit`, fixes the encodings. A call that fails
         leaves the model as it was.
         """
         return self._partial_fit(X, y, None, sample_weight)
@@ -200,7 +195,7 @@ class Regressor(RegressorMixin, NeuralEstimator):
             raise ValueError(
                 f"{option}={given[option]} needs loss={owners[option]!r}, not {self.loss!r}."
             )
-        # A floor would bend a plain linear model, whose coefficients users read.
+        # Clipping at zero would bend a plain linear model, whose coefficients users read.
         is_plain = is_auto(self.non_negative) and self._backend().is_linear
         return Regression(LOSSES[self.loss], given, False if is_plain else self.non_negative)
 

@@ -45,7 +45,7 @@ class RawRows:
         return np.ones(len(self.y), bool) if self.weights is None else self.weights > 0
 
     def without_weightless(self) -> RawRows:
-        """Return the rows that count."""
+        """Return the rows whose weight is not zero."""
         return self if self.counted.all() else self[np.flatnonzero(self.counted)]
 
     def __getitem__(self, rows: np.ndarray) -> RawRows:
@@ -54,21 +54,21 @@ class RawRows:
 
 def hold_out(
     cv: Any,
-    sample: RawRows,
-    units: np.ndarray | None,
+    rows: RawRows,
+    validation_groups: np.ndarray | None,
     strata: np.ndarray | None,
     n_members: int,
     rng: np.random.Generator,
 ) -> tuple[Splits | None, np.ndarray | None]:
-    """Return the splits of the rows that count, and folds for target means where those are safe."""
-    counted = sample.counted
+    """Return the splits of the weighted rows, and any folds that target encoding may use."""
+    counted = rows.counted
     if cv is not None and not deals_own_folds(cv):
-        given = Splits.from_cv(cv, sample.X, sample.y, sample.groups, counted, n_members)
+        given = Splits.from_cv(cv, rows.X, rows.y, rows.groups, counted, n_members)
         return given, given.folds()
     n_folds = cv
     if cv is None or is_auto(cv):
         n_folds = n_members if n_members > 1 else SINGLE_MEMBER_FOLDS
     n_rows = int(counted.sum())
-    folds = deal_folds(n_rows, min(n_folds, n_rows), strata, units, rng)
+    folds = deal_folds(n_rows, min(n_folds, n_rows), strata, validation_groups, rng)
     splits = None if cv is None else Splits.from_folds(folds, n_members)
     return splits, folds - folds.min()

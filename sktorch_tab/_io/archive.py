@@ -18,7 +18,8 @@ from scipy import sparse
 
 MAX_DEPTH = 200
 # Shared and sparse arrays may take this many times the size of the file, and a little more.
-MAX_EXPANSION, SPARE_BYTES = 100, 2**26
+MAX_EXPANSION = 100
+SPARE_BYTES = 2**26
 # Earlier protocols have loaders of their own, and `save` never wrote them.
 _MIN_PROTOCOL = 2
 # All other loaders call what they name.
@@ -44,7 +45,8 @@ class _Audit:
     """One walk over the schema."""
 
     def __init__(self, archive: ZipFile, n_bytes: int) -> None:
-        self.archive, self.bytes_left = archive, n_bytes
+        self.archive = archive
+        self.bytes_left = n_bytes
         self.digests: dict[Any, int] = {}
 
     def visit(self, value: Any, depth: int = 0) -> int:
@@ -146,7 +148,8 @@ def _integer(node: dict[str, Any]) -> int:
 
 def _check_calls(node: dict[str, Any]) -> None:
     """Raise if building `node` would call a function, or replace a method."""
-    loader, named = node["__loader__"], _named(node)
+    loader = node["__loader__"]
+    named = _named(node)
     if loader not in _NAMING_LOADERS and named is not None and not isinstance(named, type):
         raise ValueError(f"It would call {node['__class__']}.")
     if loader == "DictNode":

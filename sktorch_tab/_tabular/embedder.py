@@ -16,7 +16,6 @@ from sktorch_tab._core.predictors import Classification, Regression
 from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head
 from sktorch_tab._heads.means import SquaredError
-from sktorch_tab._tabular.backend import TabularBackend
 from sktorch_tab._tabular.estimators import TabularClassifier, TabularEstimator, TabularRegressor
 from sktorch_tab._training.inference import by_chunks
 from sktorch_tab._utils.serialization import public
@@ -33,13 +32,13 @@ class _EitherTask:
     has_fallback = False
 
     def learn_head(self, rows: RawRows, classes: Any) -> Head:
-        y, is_number = rows.y, self.task == "regression"
+        y = rows.y
+        is_number = self.task == "regression"
         if is_auto(self.task) and y.dtype.kind in "iuf":
             n_classes = MAX_INTEGER_CLASSES if y[0].size == 1 else 2
             is_number = bool((y % 1).any()) or len(pd.unique(y.ravel())) > n_classes
-        return (Regression(SquaredError) if is_number else Classification()).learn_head(
-            rows, classes
-        )
+        task = Regression(SquaredError) if is_number else Classification()
+        return task.learn_head(rows, classes)
 
     def updated(self, head: Head, rows: RawRows) -> Head:
         return head
@@ -87,7 +86,8 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Tabular
 
     def transform(self, X: Any) -> np.ndarray:
         """Return each row's representation, of shape (n_samples, n_members * last layer)."""
-        encoder, table = self._encoder, self._read(X, reset=False)
+        encoder = self._encoder
+        table = self._read(X, reset=False)
         inputs = encoder.encode(table)
         vectors = by_chunks(
             lambda module, batch: module.represent(**batch),
@@ -110,9 +110,6 @@ class TabularEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Tabular
     @property
     def _n_features_out(self) -> int:
         return self.net_.module__n_members * self.net_.module__hidden_layer_sizes[-1]
-
-    def _backend(self) -> TabularBackend:
-        return TabularBackend(self)
 
     def _task(self) -> _EitherTask:
         if not is_auto(self.hidden_layer_sizes) and not layer_sizes(self.hidden_layer_sizes, ()):

@@ -35,7 +35,7 @@ class TabularEstimator(TabularParameters, NeuralEstimator):
 
     @property
     def level_vectors_(self) -> dict[Any, pd.DataFrame]:
-        """For each column of levels, the learnt vector of each level."""
+        """For each categorical column, the learnt embedding of each category."""
         return level_vectors(self._encoder, self.net_.module_)
 
     @property
@@ -96,7 +96,8 @@ class TabularEstimator(TabularParameters, NeuralEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
 
@@ -118,18 +119,22 @@ class _TablePredictor(TabularEstimator):
         DataFrame of shape (n_samples, n_features + 1)
             Several classes, labels, targets or quantiles add an outer level to the columns.
         """
-        model, labels = self._fitted, self._labels
+        model = self._fitted
+        labels = self._labels
         if BASELINE in labels:
             raise ValueError(
                 f"A column of X is named {BASELINE!r}, like the last column of the "
                 "contributions. Rename it and fit again."
             )
-        rows, known = self._request(X), (model.head, self._encoder.layout, len(labels))
+        rows = self._request(X)
+        known = (model.head, self._encoder.layout, len(labels))
         usual = Explainer(model.net.module_, *known)
         values = np.empty((rows.shape[0], len(usual.baseline), len(labels) + 1))
         values[..., -1] = usual.baseline
         for part in model.parts(rows):
-            places, own, outputs = np.arange(len(values))[part.rows], usual, part.outputs
+            places = np.arange(len(values))[part.rows]
+            own = usual
+            outputs = part.outputs
             if part.is_forecast:
                 own = Explainer(model.forecast_net.module_, *known) if model.forecast_net else usual
                 outputs = module_outputs(own.module, part.inputs, model.device)

@@ -25,14 +25,8 @@ _MODEL_STATE = {"_encoder", "_target", "_intervals", "_importances"}
 _MODEL_STATE |= {"device_", "history_", "n_iter_", "best_epoch_"}
 _CAN_BE_AUTO = {"batch_size", "channels", "conv_channels", "cv", "device", "dropout"}
 _CAN_BE_AUTO |= {"early_stopping", "embedding_dim", "hidden_layer_sizes", "learning_rate"}
-_CAN_BE_AUTO |= {
-    "max_epochs",
-    "numeric_encoding",
-    "optimizer",
-    "precision",
-    "schedule",
-    "weight_decay",
-}
+_CAN_BE_AUTO |= {"max_epochs", "numeric_encoding", "optimizer", "precision", "schedule"}
+_CAN_BE_AUTO |= {"weight_decay"}
 
 
 class _Part(dict[str, Any]):
@@ -152,7 +146,8 @@ def _table(old: _Part, names: Any, n_columns: int) -> Any:
     )
     texts = {bag["position"]: bag for bag in old["bags"] if bag.tag == "TextColumn"}
     thin = [bag for bag in old["bags"] if bag.tag == "ThinColumns"]
-    readings, keyed = [], {}
+    readings = []
+    keyed = {}
     if thin or len(old["kinds"]) < n_columns:
         bag = thin[0] if thin else {"owners": np.zeros(0, int), "largest": np.zeros(0)}
         readings.append(build("sparse columns", positions=bag["owners"], largest=bag["largest"]))
