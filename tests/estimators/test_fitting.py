@@ -21,6 +21,7 @@ from helpers import (
     two_classes,
 )
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss, root_mean_squared_error
 from skorch import NeuralNetClassifier, NeuralNetRegressor
@@ -40,7 +41,9 @@ class Raise(Callback):
 @every_estimator
 def test_the_net_is_skorch(make):
     model = make().fit(*two_classes(make))
-    assert isinstance(model.net_, NeuralNetRegressor if make is regressor else NeuralNetClassifier)
+    assert isinstance(
+        model.net_, NeuralNetRegressor if is_regressor(model) else NeuralNetClassifier
+    )
     assert model.history_["epoch"].tolist() == [1, 2, 3, 4, 5, 6]
     assert model.n_iter_ == 6
 

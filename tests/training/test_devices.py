@@ -16,7 +16,7 @@ from helpers import (
 )
 from numpy.testing import assert_allclose
 from pretend_gpu import on_gpu, pretend_gpu, tensors_in
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.model_selection import TimeSeriesSplit
 from skorch.callbacks import Callback
 
@@ -103,7 +103,7 @@ def test_no_step_reads_a_value_from_the_device(make, resident, monkeypatch):
     monkeypatch.setattr("sktorch_tab._training.trainer.move_to_cpu", lambda net: None)
     monkeypatch.setattr(loader, "_fits", lambda arrays, device: resident)
     X, y = two_classes(make)
-    if make is regressor:
+    if is_regressor(make()):
         X = mixed_frame(120)[0].assign(
             text=[f"some words w{i % 70}" for i in range(120)],
             shop=[f"s{i % 30}" for i in range(120)],

@@ -10,7 +10,6 @@ import torch
 from helpers import (
     classifier,
     every_estimator,
-    image_classifier,
     mixed_frame,
     outputs,
     regressor,
@@ -32,7 +31,7 @@ from skorch.callbacks import (
 )
 from stars import CLASSIC, star_pipeline
 
-from sktorch_tab import TabularClassifier
+from sktorch_tab import ImageClassifier, TabularClassifier
 from sktorch_tab.datasets import make_stars
 
 X, y = mixed_frame()
@@ -197,7 +196,7 @@ def test_resuming_from_a_checkpoint(make, tmp_path):
     rows, labels = two_classes(make)
     saver = Checkpoint(dirname=tmp_path, monitor=None)
     # An epoch moves the batch statistics at any rate, and calibration would magnify that.
-    cv = None if make is image_classifier else "auto"
+    cv = None if isinstance(make(), ImageClassifier) else "auto"
     first = make(callbacks=[saver], cv=cv, early_stopping=False).fit(rows, labels)
     settings = {"max_epochs": 1, "learning_rate": 1e-9, "cv": cv, "early_stopping": False}
     again = make(callbacks=[LoadInitState(saver)], **settings).fit(rows, labels)

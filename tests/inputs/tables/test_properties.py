@@ -9,6 +9,7 @@ from helpers import classifier, outputs, regressor
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.base import is_classifier
 
 N_ROWS = 24
 VALUES = {
@@ -41,7 +42,7 @@ def test_predictions_depend_on_the_values_alone(make, frame, n_train, order):
     model = make(max_epochs=2).fit(frame[:n_train], np.arange(n_train) % 3)
     expected = outputs(model, frame)
     assert np.isfinite(expected).all()
-    if make is classifier:
+    if is_classifier(make()):
         assert_allclose(expected.sum(1), 1)
     assert_allclose(outputs(model, frame.iloc[order]), expected[order], atol=1e-9)
     assert_allclose(outputs(model, frame.iloc[order[:1]]), expected[order[:1]], atol=1e-9)
