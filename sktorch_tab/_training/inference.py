@@ -1,7 +1,4 @@
-"""A trained module's outputs, a chunk of rows at a time.
-
-What a trained network shows of itself, gathered for its head.
-"""
+"""Runs a trained module on encoded rows, a chunk at a time, for predictions and calibration."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -18,15 +15,18 @@ from sktorch_tab._layers.tensors import remembered
 from sktorch_tab._training.loader import EncodedRows, as_tensor
 from sktorch_tab._utils.rows import Inputs, batch_of, values_per_row
 
-# A chunk's activations should stay in the processor's cache.
-# Rows that lie a power of two apart would compete for the same few places in it.
+# Chunks are small enough for their activations to stay in the processor's cache. The number of
+# rows is not a power of two, because then the features would all map to the same cache sets.
 CHUNK_ROWS = 1008
 CHUNK_VALUES = 2**17
 GPU_CHUNK_FACTOR = 32
-# Up to here float64 costs next to nothing, and a row's answer is the same among any others.
+# Inputs of up to this many values are predicted in float64. That is cheap at this size, and it
+# keeps float32 rounding from making a row's prediction depend on the other rows in the call.
 SMALL_REQUEST = 4096
+# From this many rows on, it pays to build lookup tables with `for_many_rows`.
 MANY_ROWS = 512
 KEPT_BYTES = 2**25
+DISAGREEMENT_ROWS = 1024
 
 
 def module_outputs(
@@ -47,15 +47,18 @@ def by_chunks(
     device: str,
     members: slice = ALL,
 ) -> np.ndarray:
-    """Apply `function`, which gives (values, rows), in float32 or better: (rows, values)."""
-    n_rows, width = len(inputs["X"]), values_per_row(inputs)
+    """Apply `function`, which maps a chunk to (values, rows), and return (rows, values)."""
+    n_rows = len(inputs["X"])
+    width = values_per_row(inputs)
     chunk = chunk_rows(width)
-    if is_small := n_rows * width <= SMALL_REQUEST:
-        module, dtype, device = module.in_float64(), torch.float64, "cpu"
+    is_small = n_rows * width <= SMALL_REQUEST
+    dtype = torch.float64 if is_small else module.dtype
+    if is_small:
+        module = module.in_float64()
+        device = "cpu"
     elif device != "cpu":
-        module, dtype, chunk = _uploaded(module, device), module.dtype, chunk * GPU_CHUNK_FACTOR
-    else:
-        dtype = module.dtype
+        module = _uploaded(module, device)
+        chunk *= GPU_CHUNK_FACTOR
     outputs = []
     with torch.inference_mode():
         if n_rows >= MANY_ROWS and not is_small:
@@ -85,10 +88,10 @@ def _uploaded(module: MemberModule, device: str) -> MemberModule:
 
 
 def _keep_freed_memory() -> None:
-    """Spare each chunk the page faults of fresh memory, which can double the time.
+    """Stop the allocator from returning each chunk's memory to the system, only to ask again.
 
-    glibc hands free memory back to the system beyond twice the largest block that it has freed.
-    This block is never touched, so it takes up none.
+    Fresh memory causes page faults. glibc keeps free memory up to twice the size of the largest
+    block that has been freed, so this frees a large one. It is never written, and so costs nothing.
     """
     np.empty(KEPT_BYTES // 2, np.uint8)
 
@@ -109,9 +112,6 @@ def held_out_outputs(module: MemberModule, held: EncodedRows, device: str) -> np
     return np.concatenate(parts)
 
 
-_SAMPLE_ROWS = 1024
-
-
 def calibration_data(
     module: MemberModule,
     covariates_of: Callable[[Inputs], tuple[list[np.ndarray], list[np.ndarray]]],
@@ -122,7 +122,7 @@ def calibration_data(
     may_stretch: bool,
     may_balance: bool,
 ) -> CalibrationData:
-    """Return the checkup of a network that learnt from `rows`."""
+    """Return what a head needs to calibrate a network that was trained on `rows`."""
 
     def covariates() -> tuple[list[np.ndarray], list[np.ndarray]]:
         assert held
@@ -130,10 +130,13 @@ def calibration_data(
         numbers, codes = covariates_of(held.inputs)
         return [values[positions] for values in numbers], [values[positions] for values in codes]
 
+    held_predictions = None
+    if held:
+        held_predictions = Predictions(
+            held_out_outputs(module, held, device), held.y, held.evidence
+        )
     return CalibrationData(
-        held=Predictions(held_out_outputs(module, held, device), held.y, held.evidence)
-        if held
-        else None,
+        held=held_predictions,
         whole=lambda: predicted(module, rows, device),
         covariates=covariates,
         disagreement=cache(lambda: _disagreement(module, rows, device)),
@@ -148,14 +151,19 @@ def predicted(module: MemberModule, rows: EncodedRows, device: str) -> Predictio
 
 
 def _disagreement(module: MemberModule, rows: EncodedRows, device: str) -> np.ndarray:
-    """A held-out row is judged by one member, whose own noise flattens a slope by this factor."""
+    """Return, for each output, a single member's variance divided by that of the members' mean.
+
+    A held-out row is predicted by one member, which is noisier than the mean that users get. That
+    noise makes a calibration slope fitted to held-out rows too small by this ratio.
+    """
     if module.n_members == 1:
         return np.ones(1)
-    some = np.s_[:: 1 + len(rows) // _SAMPLE_ROWS]
+    some = np.s_[:: 1 + len(rows) // DISAGREEMENT_ROWS]
     inputs = {name: data[some] for name, data in rows.inputs.items()}
     each = by_chunks(
         lambda m, batch: m.member_outputs(**batch).flatten(0, 1), module, inputs, device
     )
-    each, shares = each.reshape(len(each), module.n_members, -1), rows.evidence.shares[some]
-    each -= np.average(each, 0, shares)
-    return (shares @ (each**2).mean(1) + 1e-12) / (shares @ each.mean(1) ** 2 + 1e-12)
+    each = each.reshape(len(each), module.n_members, -1)
+    weights = rows.evidence.shares[some]
+    each -= np.average(each, 0, weights)
+    return (weights @ (each**2).mean(1) + 1e-12) / (weights @ each.mean(1) ** 2 + 1e-12)

@@ -18,14 +18,15 @@ from sktorch_tab._utils.weights import SampleWeights
 
 # Rows are gathered and sent to the device in blocks of about this many values.
 BLOCK_VALUES = 2**21
-# Data stays on a GPU if it takes no more than this share of the free memory.
+# The data is kept on a GPU if it takes no more than this fraction of the free memory.
 RESIDENT_SHARE = 0.5
-# A training is judged on about this many held-out outputs, and on no fewer rows than this.
-JUDGED_OUTPUTS, MIN_JUDGED_ROWS = 2**19, 4000
+# Each epoch is validated on a sample of this many held-out outputs, but of no fewer rows than this.
+VALIDATED_OUTPUTS = 2**19
+MIN_VALIDATED_ROWS = 4000
 
 
 class MemberRows(NamedTuple):
-    """Some rows of a `EncodedRows`, and the members that are judged on them."""
+    """The positions of some rows, and the members that are to be run on them."""
 
     positions: np.ndarray
     members: slice
@@ -33,7 +34,11 @@ class MemberRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EncodedRows(Dataset):
-    """Encoded rows, of which `parts` are in use. `trains` marks each member's share of them."""
+    """Encoded inputs and targets, of which only the rows listed in `parts` are in use.
+
+    So the training rows and the held-out rows can share their arrays. Where the members train on
+    different rows, `trains` is a mask of shape (rows, members).
+    """
 
     inputs: Inputs
     targets: np.ndarray
@@ -42,7 +47,7 @@ class EncodedRows(Dataset):
     trains: np.ndarray | None = None
     duplicates: np.ndarray | None = None
     groups: np.ndarray | None = None
-    # A factor on the outputs before the loss, and then an offset: (rows, 2, outputs).
+    # Of shape (rows, 2, outputs). The loss is taken of outputs * offsets[:, 0] + offsets[:, 1].
     offsets: np.ndarray | None = None
 
     @classmethod
@@ -54,13 +59,8 @@ class EncodedRows(Dataset):
         duplicates: np.ndarray | None = None,
     ) -> EncodedRows:
         """Use every row for every member."""
-        return cls(
-            inputs,
-            targets,
-            weights,
-            [MemberRows(np.arange(len(targets)), ALL)],
-            duplicates=duplicates,
-        )
+        parts = [MemberRows(np.arange(len(targets)), ALL)]
+        return cls(inputs, targets, weights, parts, duplicates=duplicates)
 
     def split(self, splits: Splits, n_members: int) -> tuple[EncodedRows, EncodedRows]:
         """Return the rows to train on and those held out."""
@@ -73,13 +73,13 @@ class EncodedRows(Dataset):
         return replace(self, parts=used, trains=trains), replace(self, parts=held)
 
     def as_judges(self, n_outputs: int) -> EncodedRows:
-        """Return a sample of the rows, where judging on all would cost more than it can tell."""
-        share = max(JUDGED_OUTPUTS // n_outputs, MIN_JUDGED_ROWS) / len(self)
-        if share >= 1:
+        """Return these rows, or a sample of each part if there are more than validation needs."""
+        fraction = max(VALIDATED_OUTPUTS // n_outputs, MIN_VALIDATED_ROWS) / len(self)
+        if fraction >= 1:
             return self
         rng = np.random.default_rng(0)
         parts = [
-            MemberRows(np.sort(rng.permutation(rows)[: math.ceil(share * len(rows))]), members)
+            MemberRows(np.sort(rng.permutation(rows)[: math.ceil(fraction * len(rows))]), members)
             for rows, members in self.parts
         ]
         return replace(self, parts=parts)
@@ -96,11 +96,11 @@ class EncodedRows(Dataset):
 
     @cached_property
     def evidence(self) -> SampleWeights:
-        """How much the rows at `positions` can tell."""
+        """The sample weights and the effective sample size of the rows at `positions`."""
         return self.sample_weights_at(self.positions)
 
     def sample_weights_at(self, rows: np.ndarray) -> SampleWeights:
-        """Return how much these rows can tell."""
+        """Return the sample weights and the effective sample size of these rows."""
         return SampleWeights.of(
             len(rows), *(take(data, rows) for data in (self.weights, self.duplicates, self.groups))
         )
@@ -124,27 +124,26 @@ class EncodedRows(Dataset):
 
 
 class WeightedBatch(tuple):
-    """skorch's pair of inputs and targets, which also knows who is trained on it and how much."""
+    """skorch's pair of inputs and targets, with the sample weights and the members to run."""
 
-    # The first of the pair, and the tokens, whose lengths skorch would take for a mistake.
+    # All inputs. The pair omits the tokens, since skorch requires equal lengths of its inputs.
     inputs: dict[str, Tensor]
     weights: Tensor | None = None  # Of shape (members or 1, rows), and 1 on average.
     members: slice = ALL
     offsets: Tensor | None = None  # As in `EncodedRows`.
 
     def with_offsets(self, outputs: Tensor) -> Tensor:
-        """Return outputs, whose last axes are the outputs and the rows, as the loss takes them."""
-        return (
-            outputs
-            if self.offsets is None
-            else outputs * self.offsets[:, 0].T + self.offsets[:, 1].T
-        )
+        """Apply the offsets to outputs whose last two axes are (outputs, rows)."""
+        if self.offsets is None:
+            return outputs
+        return outputs * self.offsets[:, 0].T + self.offsets[:, 1].T
 
 
 class Loader:
-    """Batches of `EncodedRows`, shuffled if there is a generator to shuffle with.
+    """Yields batches of `EncodedRows`, which are shuffled if `rng` is given.
 
-    Loaders that are given the same `resident` put an array that they share on the device once.
+    torch's `DataLoader` fetches rows one by one, which takes longer than a small network's step.
+    Loaders with the same `cache` send an array that they share to the device only once.
     """
 
     def __init__(
@@ -154,21 +153,24 @@ class Loader:
         device: str = "cpu",
         dtype: torch.dtype = torch.float32,
         rng: np.random.Generator | None = None,
-        resident: dict[int, tuple[np.ndarray, Tensor]] | None = None,
+        cache: dict[int, tuple[np.ndarray, Tensor]] | None = None,
     ) -> None:
-        self.rows, self.device, self.rng = dataset, torch.device(device), rng
+        self.rows = dataset
         self.batch_size = batch_size
+        self.device = torch.device(device)
+        self.dtype = dtype
+        self.rng = rng
         self.ragged = {n: data for n, data in dataset.inputs.items() if isinstance(data, Ragged)}
         arrays = {name: data for name, data in dataset.inputs.items() if name not in self.ragged}
         arrays |= {"_targets": dataset.targets, **_weight_factors(dataset)}
-        arrays |= {} if dataset.offsets is None else {"_offsets": dataset.offsets}
-        known = {} if resident is None else resident
-        new = {id(array): array for array in arrays.values() if id(array) not in known}
+        if dataset.offsets is not None:
+            arrays["_offsets"] = dataset.offsets
+        cache = {} if cache is None else cache
+        new = {id(array): array for array in arrays.values() if id(array) not in cache}
         home = self.device if _fits(new.values(), self.device) else "cpu"
-        # The array is kept beside its tensor, so that no other takes its identity.
-        known |= {key: (array, as_tensor(array, home)) for key, array in new.items()}
-        self.data = {name: known[id(array)][1] for name, array in arrays.items()}
-        self.dtype = dtype
+        # The cache holds the array too. If it were freed, another array could get the same `id`.
+        cache |= {key: (array, as_tensor(array, home)) for key, array in new.items()}
+        self.data = {name: cache[id(array)][1] for name, array in arrays.items()}
         n_batches = BLOCK_VALUES // (values_per_row(arrays) * batch_size)
         self.block_size = batch_size * max(n_batches, 1)
         self.norms: Any = self.data.pop("_norms", None)
@@ -183,9 +185,9 @@ class Loader:
                 yield from self._batches(order[start : start + self.block_size], members)
 
     def _batches(self, rows: np.ndarray, members: slice) -> Iterator[WeightedBatch]:
-        places = torch.from_numpy(rows)
+        indices = torch.from_numpy(rows)
         block = {
-            name: self._sent(data.index_select(0, places.to(data.device, non_blocking=True)))
+            name: self._sent(data.index_select(0, indices.to(data.device, non_blocking=True)))
             for name, data in self.data.items()
         }
         factors = [block.pop(name) for name in ("_weights", "_trains") if name in block]
@@ -203,8 +205,10 @@ class Loader:
             own |= {name: self._sent(torch.from_numpy(values)) for name, values in ragged.items()}
             offsets = own.pop("_offsets", None)
             batch = WeightedBatch(({n: x for n, x in own.items() if not is_tokens(n)}, target))
-            batch.inputs, batch.offsets = own, offsets
-            batch.weights, batch.members = weights[index], members
+            batch.inputs = own
+            batch.offsets = offsets
+            batch.weights = weights[index]
+            batch.members = members
             yield batch
 
     def _sent(self, block: Tensor) -> Tensor:
@@ -223,14 +227,14 @@ def _padded(data: np.ndarray | Ragged) -> np.ndarray:
 
 
 def _weight_factors(rows: EncodedRows) -> dict[str, np.ndarray]:
-    """Return the factors of each row's weight for each member, which averages one."""
+    """Return arrays whose product is each row's weight for each member, with a mean of one."""
     factors = {}
     if rows.weights is not None:
         factors["_weights"] = (rows.weights / rows.weights[rows.positions].mean())[:, None]
     if rows.trains is not None:
         factors["_trains"] = rows.trains
         weights = factors.get("_weights", np.ones((len(rows.trains), 1)))[:, 0]
-        totals = np.array([weights[marks].sum() for marks in rows.trains.T])
+        totals = np.array([weights[mask].sum() for mask in rows.trains.T])
         factors["_norms"] = len(rows) / np.maximum(totals, 1e-12)
     elif factors:
         factors["_norms"] = np.ones(1)

@@ -1,9 +1,4 @@
-"""Where to train, and in which number format.
-
-A head's loss as skorch's criterion.
-
-The skorch nets, adapted through skorch's own hooks to train several members at once.
-"""
+"""The skorch nets that train several members at once, and the devices that they run on."""
 
 import warnings
 from typing import Any, Self
@@ -18,7 +13,8 @@ from sktorch_tab._heads.head import Head
 from sktorch_tab._training.loader import EncodedRows, Loader, WeightedBatch
 
 PRECISIONS = {"bfloat16": torch.bfloat16, "float32": torch.float32, "float64": torch.float64}
-_NATIVE_BFLOAT16 = ("avx512_bf16", "amx_bf16", "bf16", "sve_bf16")  # Two of x86, two of ARM.
+# The processor features that provide bfloat16 arithmetic, on x86 and on ARM.
+_NATIVE_BFLOAT16 = ("avx512_bf16", "amx_bf16", "bf16", "sve_bf16")
 
 
 def choose_device(device: Any) -> str:
@@ -42,7 +38,7 @@ def choose_device(device: Any) -> str:
 def prediction_device(device: Any, trained_on: str) -> str:
     """Return the device to predict on, given the parameter `device` as it is now.
 
-    "auto" is where the training ran. A GPU that this machine lacks gives way to the CPU.
+    "auto" means the device that trained. If this machine lacks the GPU, the CPU is used instead.
     """
     name = trained_on if device == "auto" else str(device)
     if not name.startswith("cuda") or not torch.cuda.is_available():
@@ -54,7 +50,7 @@ def has_native_bfloat16(device: str) -> bool:
     """Return whether bfloat16 is faster than float32 here. Emulated, it is much slower."""
     if device.startswith("cuda"):
         return torch.cuda.get_device_capability(device)[0] >= 8
-    # Only oneDNN uses the processor's instructions for it, and torch for Macs comes without.
+    # torch uses bfloat16 instructions only through oneDNN, which its builds for macOS lack.
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False
     capabilities = torch.cpu.get_capabilities()
@@ -66,18 +62,19 @@ class MemberLoss(nn.Module):
 
     def __init__(self, head: Head, smoothing: float = 0.0) -> None:
         super().__init__()
-        self.head, self.smoothing = head, smoothing
+        self.head = head
+        self.smoothing = smoothing
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.head.losses(outputs, targets, self.smoothing if self.training else 0.0)
 
 
 class StopTraining(Exception):
-    """Raised by a callback to end the training in good order."""
+    """Raised by a callback to end the training early. `on_train_end` still runs."""
 
 
 class _Deferred:
-    """A loss whose `item` stays on the GPU, so that skorch's record of it does not wait."""
+    """A loss on a GPU. skorch calls `item` after each batch, which would wait for the GPU."""
 
     def __init__(self, loss: Tensor) -> None:
         self.loss = loss
@@ -98,20 +95,21 @@ class MemberNet(NeuralNet):
     def __init__(self, *args: Any, precision: str = "float32", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.precision = precision
-        self.progress = 0.0  # The share of the present training that is done.
+        self.progress = 0.0  # The fraction of the present training that is done.
         # What the user's callbacks must remember from one call of `partial_fit` to the next.
-        self.carried: dict[str, Any] = {}
-        self.resident: dict[int, Any] = {}  # What the loaders of a training have on the device.
+        self.callback_state: dict[str, Any] = {}
+        self.device_cache: dict[int, Any] = {}  # The arrays that loaders have put on the device.
 
     @property
     def dtype(self) -> torch.dtype:
-        """The number format of the weights. bfloat16 serves only inside a step."""
+        """The number format of the weights. bfloat16 is used only inside a step, by autocast."""
         return torch.promote_types(PRECISIONS[self.precision], torch.float32)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Restore a pickle or a copy, whose nested tensors torch refuses with `weights_only`.
+        """Restore a pickle or a copy of the net.
 
-        A pickle can run code in any case. Checkpoints are still read with skorch's safe default.
+        skorch reads the module with `torch.load`, which refuses it under `weights_only=True`.
+        Turning that off adds no risk here, since any pickle can run code. Checkpoints keep it on.
         """
         super().__setstate__(state | {"torch_load_kwargs": {"weights_only": False}})
         self.torch_load_kwargs = state["torch_load_kwargs"]
@@ -125,7 +123,7 @@ class MemberNet(NeuralNet):
         return self
 
     def check_data(self, X: Any, y: Any) -> None:
-        """The estimator has checked it."""
+        """Do nothing, since the estimator has checked the data already."""
 
     def get_split_datasets(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         return X
@@ -135,16 +133,17 @@ class MemberNet(NeuralNet):
             return super().get_iterator(dataset, training)
         size = self.batch_size if training else self.iterator_valid__batch_size
         rng = self.iterator_train__rng if training else None
-        return Loader(dataset, size, self.device, self.dtype, rng, self.resident)
+        return Loader(dataset, size, self.device, self.dtype, rng, self.device_cache)
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Self:
-        """Train as skorch does, but let Ctrl-C through."""
+        """Train as skorch does, but re-raise Ctrl-C, where skorch returns a half-trained net."""
         self.notify("on_train_begin", X=X, y=y)
         try:
             self.fit_loop(X, y)
         except StopTraining:
             pass
         except KeyboardInterrupt:
+            # skorch's `EarlyStopping` raises this too, and then it is not an error.
             stoppers = [cb for _, cb in self.callbacks_ if isinstance(cb, EarlyStopping)]
             if not any(stopper.misses_ >= stopper.patience for stopper in stoppers):
                 raise
@@ -170,7 +169,7 @@ class MemberNet(NeuralNet):
     def train_step_single(self, batch: WeightedBatch, **fit_params: Any) -> dict[str, Any]:
         outputs = batch.with_offsets(self._outputs(batch, training=True))
         losses = self._losses(outputs, batch)
-        # Summed over the recipes and the members, so that each learns as it would alone.
+        # A sum over the sub-models and members gives each the gradient that it would have alone.
         (losses.sum() * outputs.shape[1]).backward()
         return self._step(losses.detach(), outputs.detach().mean(1))
 
@@ -194,7 +193,7 @@ class MemberNet(NeuralNet):
             return self.module_.sub_model_outputs(**batch.inputs, members=batch.members).float()
 
     def _losses(self, outputs: Tensor, batch: WeightedBatch) -> Tensor:
-        """Return the loss of each recipe."""
+        """Return the loss of each sub-model, as a mean over its members and the rows."""
         losses = self.criterion_(outputs.flatten(0, 1), batch[1]).unflatten(0, outputs.shape[:2])
         return (losses if batch.weights is None else losses * batch.weights).mean((1, 2))
 
@@ -203,8 +202,8 @@ class MemberNet(NeuralNet):
         return {
             "loss": loss if loss.is_cpu else _Deferred(loss),
             "y_pred": self.module_.mixed(outputs).T,
-            "recipe_losses": losses,
-            "recipe_outputs": outputs,
+            "sub_model_losses": losses,
+            "sub_model_outputs": outputs,
         }
 
 

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-# Each rule's multiple of its group's rate. Kept out of the groups, which a scheduler overwrites.
+# Each rule's multiple of the learning rate. It is not part of a group's "lr", because a scheduler
+# would overwrite it there. "quick" serves monotone units. "read-out" and "level" serve the
+# weights and the intercept of the linear layer on top of the sequence kernels.
 RATES = {
     "adam": 1.0,
     "adamw": 1.0,
@@ -17,38 +19,44 @@ RATES = {
     "read-out": 25.0,
     "level": 150.0,
 }
-MOMENTUM = 0.95
-BETAS = (0.9, 0.95)
-# The pull of each input gate towards zero, as a share of its learning rate.
-GATE_PULL = 0.015
-NEWTON_SCHULZ_STEPS = 3
+# Each step shrinks an input gate towards zero by this multiple of its learning rate.
+GATE_L1 = 0.015
+# The coefficients of Muon's polynomial: a * s + b * s**3 + c * s**5.
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 class AutoOptimizer(torch.optim.Optimizer):
-    """Steps each group of weights by its `rule`.
+    """Updates each group of weights by its `rule`.
 
-    "muon" takes a stack of matrices, one for each member, which `torch.optim.Muon` cannot.
-    "gate" is Adam followed by a soft threshold. Weight decay acts on "muon", "adamw" and
-    "read-out".
+    "muon" is Muon (Jordan et al., 2024): Nesterov momentum, whose matrix is orthogonalised before
+    the step. It takes a stack of matrices, one for each member, which `torch.optim.Muon` cannot.
+    All other rules are Adam. "adamw" and "read-out" add decoupled weight decay, as "muon" does.
+    "gate" adds soft thresholding, the proximal step of an L1 penalty, which lets a gate reach zero.
     """
 
     def __init__(
-        self, params: Any, lr: float, weight_decay: float, dtype: torch.dtype = torch.float32
+        self,
+        params: Any,
+        lr: float,
+        weight_decay: float,
+        dtype: torch.dtype = torch.float32,
+        betas: tuple[float, float] = (0.9, 0.95),
+        nesterov: float = 0.95,
     ) -> None:
         defaults = {
             "lr": lr,
             "weight_decay": weight_decay,
-            "betas": BETAS,
+            "betas": betas,
+            "nesterov": nesterov,  # Not "momentum", which cyclic schedulers would take for Adam's.
             "rule": "adam",
-            "pull": GATE_PULL,
+            "l1": GATE_L1,
             "dtype": dtype,
-            # Only in such a group does loading a state move the step counts with the weights.
+            # `load_state_dict` moves the step counts to the weights' device only in a fused group.
             "fused": True,
         }
         super().__init__(params, defaults)
 
-    # The inherited form imports torch's compiler, which takes longer than a small fit.
+    # The inherited method imports torch's compiler, which takes longer than a small fit.
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self.param_groups.append({**self.defaults, **param_group})
 
@@ -74,7 +82,8 @@ class AutoOptimizer(torch.optim.Optimizer):
         state = self.state[weight]
         if not state:
             state["momentum"] = torch.zeros_like(weight)
-        update = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
+        state["momentum"].lerp_(weight.grad, 1 - group["nesterov"])
+        update = weight.grad.lerp_(state["momentum"], group["nesterov"])
         stack = update if weight.ndim == 3 else update.reshape(1, len(update), -1)
         norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
         return stack.div_(norms.clamp_(min=1e-12)).to(group["dtype"])
@@ -107,35 +116,36 @@ class AutoOptimizer(torch.optim.Optimizer):
             maximize=False,
         )
         if group["rule"] == "gate":
-            pull = group["pull"] * _rate(group)
+            threshold = group["l1"] * _rate(group)
             for weight in weights:
-                weight.sub_(weight.clamp(-pull, pull))
+                weight.sub_(weight.clamp(-threshold, threshold))
 
 
 def _rate(group: dict[str, Any]) -> float:
     return float(group["lr"]) * RATES[group["rule"]]
 
 
-def orthogonalize(stacks: list[Tensor]) -> list[Tensor]:
+def orthogonalize(stacks: list[Tensor], n_steps: int = 3) -> list[Tensor]:
     """Bring the singular values of each matrix in `stacks`, which are at most one, nearer one.
 
-    The Newton-Schulz steps work on the small Gram matrices, those of one size all at once, so
-    each stack is multiplied only twice.
+    A Newton-Schulz step replaces X with F @ X, where F = a + b * G + c * G @ G and G = X @ X.T.
+    The next G is F @ G @ F, so all steps can work on these small square matrices, and X is
+    multiplied only at the end. All G of the same size are processed as one batch.
     """
     wide = [stack.mT if stack.shape[1] > stack.shape[2] else stack for stack in stacks]
     results = {}
     for size in {stack.shape[1] for stack in wide}:
-        places = [place for place, stack in enumerate(wide) if stack.shape[1] == size]
-        gram = torch.cat([wide[place].bmm(wide[place].mT) for place in places])
+        indices = [index for index, stack in enumerate(wide) if stack.shape[1] == size]
+        gram = torch.cat([wide[index].bmm(wide[index].mT) for index in indices])
         product = factor = _newton_schulz_factor(gram)
-        for _ in range(NEWTON_SCHULZ_STEPS - 1):
+        for _ in range(n_steps - 1):
             gram = factor.bmm(gram).bmm(factor)
             factor = _newton_schulz_factor(gram)
             product = factor.bmm(product)
-        for place, own in zip(places, product.split([len(wide[p]) for p in places]), strict=True):
-            result = own.bmm(wide[place])
-            results[place] = result if wide[place] is stacks[place] else result.mT
-    return [results[place] for place in range(len(stacks))]
+        for index, own in zip(indices, product.split([len(wide[i]) for i in indices]), strict=True):
+            result = own.bmm(wide[index])
+            results[index] = result if wide[index] is stacks[index] else result.mT
+    return [results[index] for index in range(len(stacks))]
 
 
 def _newton_schulz_factor(gram: Tensor) -> Tensor:

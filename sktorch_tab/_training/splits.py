@@ -1,4 +1,4 @@
-"""Which rows each member trains on, and which it is judged on."""
+"""Which rows each member trains on, and which it is validated on."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -16,11 +16,11 @@ NEVER_HELD = -1
 
 @dataclass(frozen=True)
 class Splits:
-    """Member k trains on the rows marked in `trains[:, k % n]`, and is judged on `held[k % n]`."""
+    """Of n splits, member k trains on the mask `trains[:, k % n]` and holds out `held[k % n]`."""
 
     trains: np.ndarray
     held: list[np.ndarray]
-    n_folds: int  # How many the rows were dealt to, or the number of splits that were used.
+    n_folds: int  # This exceeds n where there are more folds than members.
 
     @classmethod
     def from_folds(cls, folds: np.ndarray, n_members: int) -> Self | None:
@@ -38,15 +38,16 @@ class Splits:
     def from_cv(
         cls, cv: Any, X: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_members: int
     ) -> Self:
-        """Run a splitter or read index pairs, which count all rows, and keep the rows in `kept`."""
-        trains, held = [], []
+        """Return the splits of a splitter or of index pairs, restricted to the mask `kept`."""
+        trains = []
+        held = []
         splitter = check_cv(cv)
         # scikit-learn's splitters warn of groups that they do not use.
-        ignores = type(splitter).__module__.startswith("sklearn.") and not (
+        ignores_groups = type(splitter).__module__.startswith("sklearn.") and not (
             splitter.get_metadata_routing().consumes("split", ["groups"])
         )
-        for pair in islice(splitter.split(X, y, None if ignores else groups), n_members):
-            train, test = (_mark(rows, len(kept))[kept] for rows in pair)
+        for pair in islice(splitter.split(X, y, None if ignores_groups else groups), n_members):
+            train, test = (_as_mask(rows, len(kept))[kept] for rows in pair)
             if not train.any() or not test.any():
                 raise ValueError("A split in cv has no rows to train on, or none to hold out.")
             if (train & test).any():
@@ -70,7 +71,7 @@ class Splits:
     @property
     def look_forward(self) -> bool:
         """Whether every split holds out rows that come after all those that it trains on."""
-        lasts = (np.flatnonzero(marks)[-1] for marks in self.trains.T)
+        lasts = (np.flatnonzero(mask)[-1] for mask in self.trains.T)
         return all(last < rows[0] for last, rows in zip(lasts, self.held, strict=True))
 
     def folds(self) -> np.ndarray | None:
@@ -96,33 +97,35 @@ def deal_folds(
     groups: np.ndarray | None,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Deal rows, or whole groups, to the folds in turn, one class after another.
+    """Return each row's fold, stratified and with each group in one fold.
 
-    A class that lands in a single fold is never held out, so every member learns it.
+    The groups, or the single rows, are shuffled, sorted by class and size, and assigned to the
+    folds in turn. A class that lands in a single fold is marked `NEVER_HELD`, so that every member
+    learns it. `StratifiedKFold` raises or warns on such small classes.
     """
-    units = np.arange(n_rows) if groups is None else pd.factorize(groups)[0]
-    order = rng.permutation(units.max() + 1)
-    # By size, so that the folds get equal numbers of rows.
-    order = order[np.argsort(np.bincount(units)[order], kind="stable")]
+    group_ids = np.arange(n_rows) if groups is None else pd.factorize(groups)[0]
+    order = rng.permutation(group_ids.max() + 1)
+    # Assigning groups in order of size gives the folds about equal numbers of rows.
+    order = order[np.argsort(np.bincount(group_ids)[order], kind="stable")]
     if strata is not None:
-        # A group goes with its rarest class, which has the most need to be spread out.
+        # A group of several classes counts as its rarest, which most needs to be in every fold.
         rank = np.argsort(np.argsort(np.bincount(strata), kind="stable"))[strata]
         rarest = np.full(len(order), rank.max())
-        np.minimum.at(rarest, units, rank)
+        np.minimum.at(rarest, group_ids, rank)
         order = order[np.argsort(rarest[order], kind="stable")]
-    dealt = np.empty(len(order), np.int64)
-    dealt[order] = np.arange(len(order)) % n_folds
-    folds = dealt[units]
+    fold_of_group = np.empty(len(order), np.int64)
+    fold_of_group[order] = np.arange(len(order)) % n_folds
+    folds = fold_of_group[group_ids]
     classes = np.zeros(n_rows, np.int64) if strata is None else strata
-    cells = np.bincount(classes * n_folds + folds, minlength=(classes.max() + 1) * n_folds)
-    confined = np.count_nonzero(cells.reshape(-1, n_folds), axis=1) == 1
-    return np.where(np.isin(units, units[confined[classes]]), NEVER_HELD, folds)
+    counts = np.bincount(classes * n_folds + folds, minlength=(classes.max() + 1) * n_folds)
+    confined = np.count_nonzero(counts.reshape(-1, n_folds), axis=1) == 1
+    return np.where(np.isin(group_ids, group_ids[confined[classes]]), NEVER_HELD, folds)
 
 
-def _mark(rows: Any, n_rows: int) -> np.ndarray:
-    marks = np.zeros(n_rows, bool)
+def _as_mask(rows: Any, n_rows: int) -> np.ndarray:
+    mask = np.zeros(n_rows, bool)
     try:
-        marks[rows] = True
+        mask[rows] = True
     except IndexError as error:
         raise ValueError(f"cv must hold positions among the {n_rows} rows: {error}.") from None
-    return marks
+    return mask

@@ -15,8 +15,8 @@ from skorch.callbacks import Callback
 from sktorch_tab._heads.head import Head
 from sktorch_tab._layers.config import NetworkConfig
 from sktorch_tab._training.callbacks.averaging import WeightAverage
-from sktorch_tab._training.callbacks.measuring import Measure, Progress, diverged
-from sktorch_tab._training.callbacks.mixing import Mixer
+from sktorch_tab._training.callbacks.measuring import Measure, MeasureSubModels, Progress, diverged
+from sktorch_tab._training.callbacks.mixing import Mixer, Reweight
 from sktorch_tab._training.callbacks.regularization import Regularize
 from sktorch_tab._training.callbacks.schedule import (
     CosineSchedule,
@@ -127,55 +127,66 @@ def train(
 ) -> tuple[int, Callback | None]:
     """Train `net`, and leave it on the CPU.
 
-    Return the epoch that was kept, and the weight average for a later call to carry on.
+    Return the epoch that was kept, and the weight average for a later call to continue.
     """
-    stretch = config.stretch if config.schedule == "cosine" and config.patience and held_out else 1
-    net.batch_size, net.max_epochs = (
-        config.batch_size,
-        math.ceil(config.max_epochs * stretch) + (stretch > 1),
-    )
-    fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
-    net.iterator_valid__batch_size = min(max(fitting, 32), _MAX_VALIDATION_BATCH)
+    stops_early = bool(config.patience and held_out)
+    stretch = config.stretch if stops_early and config.schedule == "cosine" else 1
+    net.batch_size = config.batch_size
+    # A stretched schedule ends the training itself. A spare epoch makes sure that it gets to.
+    net.max_epochs = math.ceil(config.max_epochs * stretch) + (stretch > 1)
+    n_fitting = _VALIDATION_VALUES // values_per_row(rows.inputs)
+    net.iterator_valid__batch_size = min(max(n_fitting, 32), _MAX_VALIDATION_BATCH)
+
     loaders, theirs = arranged(config.callbacks, net)
-    measure = Measure(score, mixer)
-    first: list[Any] = [measure]
+    sub_models = MeasureSubModels()
+    # The user's callbacks run between these two lists. So they see each epoch's metrics and, at
+    # the end, the restored weights. They also see the last epoch before it stops the training.
+    first: list[Any] = [Settings(config), sub_models]
     last: list[Any] = [Progress()] if config.verbose else []
+    if mixer and held_out:
+        first.append(Reweight(sub_models, mixer))
+    first.append(Measure(sub_models, score, mixer.combine if mixer else None))
     if config.schedule == "cosine":
         n_steps = config.max_epochs * math.ceil(len(rows) / config.batch_size)
         first.append(CosineSchedule(n_steps, config.warm_up, stretch))
-        last += [EndOfSchedule()] if stretch > 1 else []
+    if stretch > 1:
+        last.append(EndOfSchedule())
     if config.adapts:
-        # A single holdout that is not to stop the training has no other say in it either.
-        heeds_held_out = bool(config.patience) or rows.trains is not None
-        first.append(
-            Regularize(
-                measure, "dropout" in config.adapts, "weight_decay" in config.adapts, heeds_held_out
-            )
+        regularize = Regularize(
+            sub_models,
+            sets_dropout="dropout" in config.adapts,
+            sets_decay="weight_decay" in config.adapts,
+            # With early stopping off, a single holdout must not influence the training at all.
+            uses_held_out=bool(config.patience) or rows.trains is not None,
         )
+        first.append(regularize)
     keeper = None
     if config.patience and held_out:
         monitor = "valid_score" if score else "valid_loss"
-        # Before the user's, so that those find the kept weights when the training ends.
-        keeper = None if restores_best(theirs) else KeepBest(monitor)
-        first += [keeper] if keeper else []
         last.append(Patience(monitor, config.patience))
-    # Before the user's, which may end the training and so leave its last epoch open.
-    first += [config.observer] if config.observer else []
-    net.callbacks = [*loaders, Settings(config), *first, *theirs, *last]
+        if not restores_best(theirs):
+            keeper = KeepBest(monitor)
+            first.append(keeper)
+    if config.observer:
+        first.append(config.observer)
+    net.callbacks = [*loaders, *first, *theirs, *last]
     net.initialize_callbacks()
     average = (average or WeightAverage().initialize()) if config.average_weights else None
-    if average:
+    if average:  # It is inserted afterwards, because initialising it would reset the average.
         net.callbacks_.insert(len(loaders), ("average", average))
+
     try:
         _move(net, config.device)
         net.partial_fit((rows, held_out))
         kept = restored_epoch(theirs, net) or (keeper.epoch_ if keeper else len(net.history))
     finally:
-        # What stays must open without a GPU, and hold nothing that grows with the rows.
+        # A pickle of the net must load without a GPU, and its size must not grow with the rows.
         move_to_cpu(net)
         net.module_.eval().zero_grad()
         net.module_.active = list(range(len(net.module_.recipes)))
-        net.callbacks, net.callbacks_, net.resident = None, [], {}
+        net.callbacks = None
+        net.callbacks_ = []
+        net.device_cache = {}
         for epoch in net.history[-net.max_epochs :]:
             epoch["batches"] = []
     if not all(weight.isfinite().all() for weight in net.module_.parameters()):
@@ -183,11 +194,11 @@ def train(
     return kept, average
 
 
+@dataclass(eq=False)
 class Settings(Callback):
-    """Put a plan's rate, decay and dropout in force, also over those of a loaded checkpoint."""
+    """Apply the config's rate, decay and dropout, overriding those of a loaded checkpoint."""
 
-    def __init__(self, config: TrainingConfig) -> None:
-        self.config = config
+    config: TrainingConfig
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         config = self.config
@@ -196,8 +207,8 @@ class Settings(Callback):
             if "weight_decay" in group and "weight_decay" not in config.adapts:
                 group["weight_decay"] = config.weight_decay
         if "dropout" not in config.adapts:
-            for recipe in net.module_.recipes:
-                recipe.set_dropout(config.dropout)
+            for sub_model in net.module_.recipes:
+                sub_model.set_dropout(config.dropout)
         net.progress = 0.0
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
@@ -205,7 +216,7 @@ class Settings(Callback):
 
 
 def optimizer_default(optimizer: Any, name: str) -> float | None:
-    """Return what a `torch.optim` class takes for an argument that it is not given."""
+    """Return the default of an argument of a `torch.optim` class, or None if it has none."""
     parameter = inspect.signature(optimizer).parameters.get(name)
     return None if parameter is None or parameter.default is parameter.empty else parameter.default
 
@@ -233,7 +244,7 @@ def _optimizer_arguments(
 
 
 def move_to_cpu(net: MemberNet) -> None:
-    """Leave `net` so that it opens without a GPU."""
+    """Move the weights and the optimizer's state to the CPU."""
     _move(net, "cpu")
 
 
@@ -241,5 +252,5 @@ def _move(net: MemberNet, device: str) -> None:
     if str(net.device) != device:
         net.device = device
         net.module_.to(device)
-        # Loading a state puts each of its tensors where its weight now is.
+        # An optimizer has no `to`, but loading a state moves each tensor to its weight's device.
         net.optimizer_.load_state_dict(net.optimizer_.state_dict())

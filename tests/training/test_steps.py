@@ -60,11 +60,11 @@ def test_the_kept_weights_are_the_moving_average():
     torch.testing.assert_close(kept.detach(), expected)
 
 
-def test_many_outputs_are_judged_on_a_sample_of_each_fold(monkeypatch):
+def test_many_outputs_are_validated_on_a_sample_of_each_fold(monkeypatch):
     X, y = mixed_frame(600)
     whole = classifier().fit(X, y > 1).predict_proba(X)
-    monkeypatch.setattr(loader, "JUDGED_OUTPUTS", 400)
-    monkeypatch.setattr(loader, "MIN_JUDGED_ROWS", 100)
+    monkeypatch.setattr(loader, "VALIDATED_OUTPUTS", 400)
+    monkeypatch.setattr(loader, "MIN_VALIDATED_ROWS", 100)
     (_, held), *_ = watched(classifier(), X, y > 1)
     assert len(held) == 600
     assert [len(part.positions) for part in held.as_judges(2).parts] == [67] * 3

@@ -1,4 +1,4 @@
-"""Callbacks that measure each epoch and report it."""
+"""Callbacks that measure and report each epoch. None of them changes the network."""
 
 import math
 import time
@@ -14,19 +14,18 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from sktorch_tab._heads.head import Predictions
-from sktorch_tab._training.callbacks.mixing import Mixer
 from sktorch_tab._training.loader import EncodedRows
 
-# From this many held-out rows, a loss counts as worse once it is a standard error above the
-# lowest. From half as many it takes two, and from thousands next to none.
-FEW_ROWS = 40
-_COUNTED_TOGETHER = 16
+# With this many held-out rows, `Validation` tolerates a rise in the loss of one standard error.
+TOLERANCE_ROWS = 40
+# Correct predictions are counted for this many batches at once, which saves calls to torch.
+COUNTED_BATCHES = 16
 METRICS = ("train_loss", "valid_loss", "train_acc", "valid_acc", "valid_score")
 
 
 @dataclass
 class EpochMetrics:
-    """How one recipe fared in an epoch."""
+    """The losses of one sub-model in one epoch."""
 
     train_loss: float
     valid_loss: float = math.nan
@@ -34,117 +33,151 @@ class EpochMetrics:
 
 
 class Validation:
-    """Compares held-out outputs with the best so far."""
+    """Compares each epoch's held-out losses with those of the best epoch so far, row by row.
+
+    The lowest loss on few rows is mostly luck, and choosing it would stop the training too early.
+    So an epoch counts as the best unless its mean loss exceeds the lowest by more than
+    `TOLERANCE_ROWS / n_rows` standard errors of the paired differences.
+    """
 
     lowest: np.ndarray | None = None
 
-    def judge(self, head: Any, outputs: Tensor, held: EncodedRows) -> tuple[float, bool]:
-        """Return the loss, and whether it is a best: it is unless the rows can tell it is worse."""
-        # About the loss after calibration, so that overconfidence alone stops nothing.
-        divisors = outputs.new_tensor(head.trial_temperatures)[:, None, None]
-        trials = head.losses(outputs / divisors, torch.from_numpy(held.y), 0.0).numpy()
-        losses, evidence = min(trials, key=held.evidence.mean), held.evidence
+    def evaluate(self, head: Any, outputs: Tensor, held: EncodedRows) -> tuple[float, bool]:
+        """Return the loss of `outputs`, (outputs, rows), and whether it counts as the best."""
+        weights = held.evidence
+        # The best of a few temperatures is used, as calibration will mend overconfidence later.
+        temperatures = outputs.new_tensor(head.trial_temperatures)[:, None, None]
+        trials = head.losses(outputs / temperatures, torch.from_numpy(held.y), 0.0).numpy()
+        losses = min(trials, key=weights.mean)
         rise = losses - (losses if self.lowest is None else self.lowest)
-        if evidence.mean(rise) <= 0:
+        if weights.mean(rise) <= 0:
             self.lowest = losses
-        doubt = FEW_ROWS / evidence.n_rows * evidence.error(rise)
-        return evidence.mean(losses), evidence.mean(rise) <= doubt
+        tolerance = TOLERANCE_ROWS / weights.n_rows * weights.error(rise)
+        return weights.mean(losses), weights.mean(rise) <= tolerance
 
 
-class Measure(Callback):
-    """Record each epoch's losses, accuracy, score, rate and duration in the net's history.
+class MeasureSubModels(Callback):
+    """Measure each sub-model that trained in the epoch, for the callbacks that run after this one.
 
-    `score` maps the held-out outputs, of shape (rows, outputs), to a number to be raised.
+    `metrics_` has their losses, and `outputs_` their held-out outputs, of shape (outputs, rows).
+    Both are keyed by the sub-model's index. A plain network is its own only sub-model.
     """
 
-    def __init__(
-        self, score: Callable[[np.ndarray], float] | None = None, mixer: Mixer | None = None
-    ) -> None:
-        self.score, self.mixer = score, mixer
+    def initialize(self) -> MeasureSubModels:
+        self.validations_: dict[int, Validation] = defaultdict(Validation)
+        return self
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        self.batch_losses_: list[Tensor] = []
+        self.batch_outputs_: list[Tensor] = []
+        self.outputs_: dict[int, Tensor] = {}
+
+    def on_batch_end(self, net: Any, training: bool = False, **step: Any) -> None:
+        if training:
+            self.batch_losses_.append(step["sub_model_losses"])
+        else:
+            self.batch_outputs_.append(step["sub_model_outputs"])
+
+    def on_epoch_end(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
+        active = net.module_.active
+        sizes = net.history[-1, "batches", :, "train_batch_size"]
+        losses = np.average(
+            torch.stack(self.batch_losses_).cpu().numpy(), 0, np.array(sizes, float)
+        )
+        self.metrics_ = dict(zip(active, map(EpochMetrics, losses.tolist()), strict=True))
+        if not self.batch_outputs_:
+            return
+        outputs = torch.cat(self.batch_outputs_, 2).cpu().double()
+        self.batch_outputs_.clear()
+        if not outputs.isfinite().all():
+            raise diverged(len(net.history))
+        self.outputs_ = dict(zip(active, outputs, strict=True))
+        for index, metrics in self.metrics_.items():
+            metrics.valid_loss, metrics.is_best = self.validations_[index].evaluate(
+                net.criterion_.head, self.outputs_[index], dataset_valid
+            )
+
+
+@dataclass(eq=False)
+class Measure(Callback):
+    """Record the whole network's losses, accuracy, score, rate and duration in the net's history.
+
+    `score` maps the held-out outputs, of shape (rows, outputs), to a number, where higher is
+    better. `combine` makes the outputs of a mixture from those of its sub-models.
+    """
+
+    sub_models: MeasureSubModels
+    score: Callable[[np.ndarray], float] | None
+    combine: Callable[[dict[int, Tensor]], Tensor] | None
 
     def initialize(self) -> Measure:
-        self.best_: dict[str, float] = {}
-        self.validations_: dict[int | None, Validation] = defaultdict(Validation)
+        self.best_: dict[str, float] = {}  # Scores are negated, so that lower is always better.
+        self.validation_ = Validation()
         return self
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         self.start_ = time.perf_counter()
         self.hits_: list[Tensor] = []
         self.uncounted_: list[tuple[Tensor, Tensor]] = []
-        self.outputs_: list[Tensor] = []
-        self.losses_: list[Tensor] = []
-        self.metrics_: dict[int, EpochMetrics] = {}  # On each recipe that trained in this epoch.
 
     def on_batch_end(
         self, net: Any, batch: Any = None, training: bool = False, **step: Any
     ) -> None:
         if training:
-            self.losses_.append(step["recipe_losses"])
             self.uncounted_.append((step["y_pred"], batch[1]))
-            if len(self.uncounted_) == _COUNTED_TOGETHER:
+            if len(self.uncounted_) == COUNTED_BATCHES:
                 self._count_hits(net)
-        else:
-            self.outputs_.append(step["recipe_outputs"])
 
     def on_epoch_end(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
-        batches = net.history[-1]["batches"]
-        for batch in batches:
-            batch.update({k: float(batch[k]) for k in batch.keys() & {"train_loss", "valid_loss"}})
-        pairs = [(b["train_loss"], b["train_batch_size"]) for b in batches if "train_loss" in b]
+        # On a GPU the losses are still tensors, since reading each would have stalled its step.
+        for batch in net.history[-1]["batches"]:
+            for name in batch.keys() & {"train_loss", "valid_loss"}:
+                batch[name] = float(batch[name])
+        pairs = net.history[-1, "batches", :, ("train_loss", "train_batch_size")]
         losses, sizes = np.transpose(pairs)
         self._record(net, "train_loss", float(np.average(losses, weights=sizes)))
-        if hits := self._count_hits(net):
-            self._record(net, "train_acc", sum(map(int, hits)) / float(sizes.sum()))
-        own = np.average(torch.stack(self.losses_).cpu().numpy(), 0, sizes)
-        self.metrics_ = {
-            p: EpochMetrics(float(loss)) for p, loss in zip(net.module_.active, own, strict=True)
-        }
-        outputs = self._judge(net, dataset_valid) if self.outputs_ else None
-        if self.score and outputs is not None:
-            score = self.score(outputs.T.numpy())
-            # A score that stands still, as F1 does at zero, leaves the choice to the loss.
-            is_tied = -score == self.best_.get("valid_score")
-            self._record(net, "valid_score", score, is_tied and net.history[-1, "valid_loss_best"])
+        self._count_hits(net)
+        if self.hits_:
+            self._record(net, "train_acc", sum(map(int, self.hits_)) / float(sizes.sum()))
+        if self.sub_models.outputs_:
+            self._record_held_out(net, dataset_valid)
         net.history.record("lr", float(net.optimizer_.param_groups[-1]["lr"]))
         net.history.record("dur", time.perf_counter() - self.start_)
-        self.hits_, self.outputs_, self.losses_ = [], [], []
 
-    def _count_hits(self, net: Any) -> list[Tensor]:
+    def _count_hits(self, net: Any) -> None:
         if self.uncounted_:
-            hits = net.criterion_.head.hits(*map(torch.cat, zip(*self.uncounted_, strict=True)))
-            self.hits_ += [] if hits is None else [hits]
+            outputs, targets = map(torch.cat, zip(*self.uncounted_, strict=True))
             self.uncounted_.clear()
-        return self.hits_
+            if (hits := net.criterion_.head.hits(outputs, targets)) is not None:
+                self.hits_.append(hits)
 
-    def _judge(self, net: Any, held: EncodedRows) -> Tensor:
-        """Record how the held-out rows fare, and return their outputs: (outputs, rows)."""
-        head, each = net.criterion_.head, torch.cat(self.outputs_, 2).cpu().double()
-        if not each.isfinite().all():
-            raise diverged(len(net.history))
-        for metrics, outputs, place in zip(
-            self.metrics_.values(), each, self.metrics_, strict=True
-        ):
-            metrics.valid_loss, metrics.is_best = self.validations_[place].judge(
-                head, outputs, held
-            )
-        loss, is_best = metrics.valid_loss, metrics.is_best
-        if self.mixer:
-            outputs = self.mixer.mix(net, each)
-            loss, is_best = self.validations_[None].judge(head, outputs, held)
-        self._record(net, "valid_loss", loss, is_best)
+    def _record_held_out(self, net: Any, held: EncodedRows) -> None:
+        head = net.criterion_.head
+        if self.combine:
+            outputs = self.combine(self.sub_models.outputs_)
+            self._record(net, "valid_loss", *self.validation_.evaluate(head, outputs, held))
+        else:
+            *_, outputs = self.sub_models.outputs_.values()
+            *_, metrics = self.sub_models.metrics_.values()
+            self._record(net, "valid_loss", metrics.valid_loss, metrics.is_best)
         if (hits := head.hits(outputs.T, torch.from_numpy(held.y))) is not None:
             self._record(net, "valid_acc", int(hits) / len(held))
-        return outputs
+        if self.score:
+            score = self.score(outputs.T.numpy())
+            # Between epochs with the same score, such as an F1 that is still 0, the loss decides.
+            is_tied = -score == self.best_.get("valid_score")
+            self._record(net, "valid_score", score, is_tied and net.history[-1, "valid_loss_best"])
 
-    def _record(self, net: Any, name: str, value: float, is_tied: bool = False) -> None:
+    def _record(self, net: Any, name: str, value: float, counts_as_best: bool = False) -> None:
         if name == "valid_score" and math.isnan(value):
             raise ValueError("scoring gave NaN on the held-out rows. Choose another scorer or cv.")
         if name != "valid_score" and not math.isfinite(value):
             raise diverged(len(net.history))
         loss = value if name.endswith("loss") else -value
+        best = self.best_.get(name, math.inf)
         net.history.record(name, value)
-        net.history.record(f"{name}_best", is_tied or loss < self.best_.get(name, math.inf))
-        self.best_[name] = min(loss, self.best_.get(name, math.inf))
+        net.history.record(f"{name}_best", counts_as_best or loss < best)
+        self.best_[name] = min(loss, best)
 
 
 class Progress(Callback):
@@ -158,18 +191,19 @@ class Progress(Callback):
         self.bar_.update(training)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        self.bar_.write(_in_words(net.history[-1]))
+        self.bar_.write(_format_epoch(net.history[-1]))
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         self.bar_.close()
 
 
-def record_solution(net: Any, seconds: float, **outcomes: Predictions | None) -> None:
-    """Give a net that was solved for one epoch. `outcomes` are named "train" and "valid"."""
-    head, history = net.criterion_.head, net.history
+def record_solution(net: Any, seconds: float, **predictions: Predictions | None) -> None:
+    """Record a closed-form fit as one epoch, given the predictions named "train" and "valid"."""
+    head = net.criterion_.head
+    history = net.history
     history.new_epoch()
     history.record("epoch", 1)
-    for name, rows in outcomes.items():
+    for name, rows in predictions.items():
         if rows:
             history.record(f"{name}_loss", head.mean_loss(rows))
             hits = head.hits(torch.from_numpy(rows.outputs), torch.from_numpy(rows.targets))
@@ -178,10 +212,10 @@ def record_solution(net: Any, seconds: float, **outcomes: Predictions | None) ->
     history.record("lr", 0.0)
     history.record("dur", seconds)
     if net.verbose:
-        tqdm.write(_in_words(history[-1]))
+        tqdm.write(_format_epoch(history[-1]))
 
 
-def _in_words(epoch: dict[str, Any]) -> str:
+def _format_epoch(epoch: dict[str, Any]) -> str:
     metrics = "  ".join(f"{name} {epoch[name]:.4f}" for name in METRICS if name in epoch)
     return f"epoch {epoch['epoch']:3}  {metrics}"
 

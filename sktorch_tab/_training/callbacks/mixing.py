@@ -1,29 +1,43 @@
-"""Weights for a network's recipes, from their held-out outputs."""
+"""The weights of a mixture's sub-models, fitted to their held-out outputs (stacking)."""
 
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from scipy.special import softmax
+from skorch.callbacks import Callback
 from torch import Tensor
 
+from sktorch_tab._training.callbacks.measuring import MeasureSubModels
 from sktorch_tab._training.loader import EncodedRows
 
-# The pull of the weights towards equal parts, in nats for each recipe.
-PULL = 1.0
-# A recipe that has been behind for so many epochs is given up, once this much of the way is done.
-N_EPOCHS, PROGRESS = 2, 0.35
-MAX_VALUES, MIN_ROWS = 2**15, 1000
-_ITERATIONS = 6
+# The strength of the Dirichlet prior that favours equal weights.
+PRIOR = 1.0
+# A sub-model is dropped once its weight has been too low for this many epochs in a row.
+DROP_PATIENCE = 2
+# Nothing is dropped before this fraction of the training is done, since some start slowly.
+DROP_FROM = 0.35
+# The weights are fitted to a sample of this many held-out outputs, but of no fewer rows than this.
+SAMPLE_VALUES = 2**15
+MIN_SAMPLE_ROWS = 1000
+# Few evaluations of the loss suffice, because each search starts from the last one's result.
+MAX_EVALUATIONS = 6
 
 
 class Mixer:
-    """Sets a `Mixture`'s weights after each epoch, and gives up recipes that fall behind.
+    """Fits the weights of a mixture, and decides which sub-models are not worth training on.
 
-    `fixed` has the held-out outputs of recipes that were solved before the training. A recipe is
-    behind if it has less than `min_share` of an equal part. The fixed ones count from a weight of
-    `min_fixed_share` on.
+    The weights w are a softmax, and with a log scale s that stands in for the later calibration
+    of a classifier, they minimise
+
+        n_rows * loss(exp(s) * sum(w[k] * outputs[k])) - PRIOR * sum(log(w[k])) + s**2
+
+    `fixed` has the held-out outputs of the sub-models that were solved in closed form, by their
+    index. They get no weight unless they earn `min_fixed_share` together. A trained sub-model's
+    weight is too low if it is under `min_share` times the mean weight.
     """
 
     def __init__(
@@ -34,62 +48,84 @@ class Mixer:
         min_share: float = 0.0,
         min_fixed_share: float = 0.0,
     ) -> None:
+        self.fixed = fixed
+        self.min_share = min_share
         self.min_fixed_share = min_fixed_share
-        self.fixed, self.min_share, self.n_rows = fixed, min_share, held.evidence.n_rows
-        n_kept = max(MAX_VALUES // n_outputs, MIN_ROWS)
-        self.rows = np.sort(np.random.default_rng(0).permutation(len(held))[:n_kept])
+        self.n_rows = held.evidence.n_rows
+        n_sampled = max(SAMPLE_VALUES // n_outputs, MIN_SAMPLE_ROWS)
+        self.rows = np.sort(np.random.default_rng(0).permutation(len(held))[:n_sampled])
         self.targets = held.y[self.rows]
-        self.evidence = held.sample_weights_at(held.positions[self.rows])
+        self.sample_weights = held.sample_weights_at(held.positions[self.rows])
         self.logits: dict[int, float] = {}
-        self.log_scale, self.misses = 0.0, dict[int, int]()
+        self.log_scale = 0.0
+        self.weights: dict[int, float] = {}
+        self.low_epochs = Counter[int]()
 
-    def mix(self, net: Any, outputs: Tensor) -> Tensor:
-        """Return the best mix of the active recipes' outputs, of shape (recipes, outputs, rows)."""
-        module = net.module_
-        each = dict(zip(module.active, outputs, strict=True)) | self.fixed
-        shares = self.best_shares(net.criterion_.head, each)
-        if 0 < sum(shares[place] for place in self.fixed) < self.min_fixed_share:
-            shares = self.best_shares(net.criterion_.head, {p: each[p] for p in module.active})
-            self.fixed = {} if net.progress >= PROGRESS else self.fixed
-        for place in list(module.active):
-            is_behind = shares[place] < self.min_share / len(shares)
-            self.misses[place] = (self.misses.get(place, 0) + 1) * is_behind
-            is_best = shares[place] == max(shares[other] for other in module.active)
-            if self.misses[place] >= N_EPOCHS and net.progress >= PROGRESS and not is_best:
-                module.active.remove(place)
-                del shares[place]
-        total = sum(shares.values())
-        module.shares.copy_(
-            torch.tensor([shares.get(p, 0) / total for p in range(len(module.shares))])
-        )
-        return sum(share / total * each[place] for place, share in shares.items())  # type: ignore[return-value]
+    def update(self, head: Any, trained: dict[int, Tensor], may_drop: bool) -> None:
+        """Set `weights`, given the trained sub-models' outputs. It omits those that are dropped."""
+        weights = self.best_shares(head, trained | self.fixed)
+        if 0 < sum(weights[index] for index in self.fixed) < self.min_fixed_share:
+            weights = self.best_shares(head, trained)
+            if may_drop:
+                self.fixed = {}
+        highest = max(weights[index] for index in trained)
+        for index in trained:
+            is_low = weights[index] < self.min_share / len(weights)
+            self.low_epochs[index] = self.low_epochs[index] + 1 if is_low else 0
+            if may_drop and self.low_epochs[index] >= DROP_PATIENCE and weights[index] != highest:
+                del weights[index]
+        total = sum(weights.values())
+        self.weights = {index: weight / total for index, weight in weights.items()}
+
+    def combine(self, trained: dict[int, Tensor]) -> Any:
+        """Return the mixture's held-out outputs, given those of the trained sub-models."""
+        outputs = trained | self.fixed
+        return sum(weight * outputs[index] for index, weight in self.weights.items())
 
     def best_shares(self, head: Any, each: dict[int, Tensor]) -> dict[int, float]:
-        """Minimise the loss over a softmax of weights, and a scale that stands for calibration."""
+        """Return the best weight of each sub-model, given its held-out outputs: (outputs, rows)."""
         if len(each) == 1:
             return dict.fromkeys(each, 1.0)
         rows = torch.from_numpy(self.rows)
         outputs = torch.stack([values[:, rows] for values in each.values()])
-        # A classifier's loss is in nats already, and a regressor's is in units of its variance.
-        loss_of = head.calibration_loss(self.targets, self.evidence)
-        lowest = min(float(loss_of(own)) for own in outputs)
-        unit = 1.0 if head.is_classifier else 2 * lowest + 1e-12
+        loss_of = head.calibration_loss(self.targets, self.sample_weights)
+        # The prior needs a negative log-likelihood. A classifier's loss is one, and a squared
+        # error becomes one when it is divided by twice the residual variance.
+        unit = 1.0 if head.is_classifier else 2 * min(map(float, map(loss_of, outputs))) + 1e-12
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            shares, scale = softmax(point[:-1]), np.exp(point[-1] * head.is_classifier)
-            factors = torch.from_numpy(shares * scale).requires_grad_()
+            weights = softmax(point[:-1])
+            log_scale = point[-1]
+            scale = np.exp(log_scale * head.is_classifier)
+            factors = torch.from_numpy(weights * scale).requires_grad_()
             loss = loss_of(torch.tensordot(factors, outputs, 1))
-            slopes = (
-                torch.autograd.grad(loss, factors)[0].numpy() * shares * scale * self.n_rows / unit
-            )
-            value = loss.item() * self.n_rows / unit - PULL * np.log(shares).sum() + point[-1] ** 2
-            by_logit = slopes - shares * slopes.sum() + PULL * (len(shares) * shares - 1)
-            return value, np.r_[by_logit, slopes.sum() * head.is_classifier + 2 * point[-1]]
+            value = loss.item() * self.n_rows / unit - PRIOR * np.log(weights).sum() + log_scale**2
+            by_factor = torch.autograd.grad(loss, factors)[0].numpy()
+            by_log = by_factor * weights * scale * self.n_rows / unit
+            by_logit = by_log - weights * by_log.sum() + PRIOR * (len(weights) * weights - 1)
+            return value, np.r_[by_logit, by_log.sum() * head.is_classifier + 2 * log_scale]
 
-        start = [*(self.logits.get(place, 0.0) for place in each), self.log_scale]
-        bounds, options = [(-5, 5)] * len(each) + [(-2, 1)], {"maxfun": _ITERATIONS, "gtol": 0.3}
         *logits, self.log_scale = minimize(
-            objective, start, jac=True, bounds=bounds, options=options
+            objective,
+            [*(self.logits.get(index, 0.0) for index in each), self.log_scale],
+            jac=True,
+            bounds=[(-5, 5)] * len(each) + [(-2, 1)],
+            options={"maxfun": MAX_EVALUATIONS, "gtol": 0.3},
         ).x
         self.logits |= dict(zip(each, logits, strict=True))
         return dict(zip(each, softmax(logits).tolist(), strict=True))
+
+
+@dataclass(eq=False)
+class Reweight(Callback):
+    """After each epoch, set the mixture's weights and stop training the sub-models without one."""
+
+    sub_models: MeasureSubModels
+    mixer: Mixer
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        module = net.module_
+        self.mixer.update(net.criterion_.head, self.sub_models.outputs_, net.progress >= DROP_FROM)
+        weights = self.mixer.weights
+        module.active = [index for index in module.active if index in weights]
+        module.shares.copy_(torch.tensor([weights.get(k, 0.0) for k in range(len(module.shares))]))

@@ -1,7 +1,4 @@
-"""The user's skorch callbacks, adapted to a fit that may train twice or in several calls.
-
-Lets an observer outside skorch follow the epochs, and end the training.
-"""
+"""Adapters for the user's callbacks, since a fit may train twice or in several calls."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -23,7 +20,7 @@ from sktorch_tab._training.net import MemberNet, StopTraining
 
 
 def is_callback(value: Any, kind: Any = Callback) -> bool:
-    """Return whether `value` is a skorch callback of this kind, or a name and one."""
+    """Return whether `value` is a skorch callback of this kind, or a pair (name, callback)."""
     return isinstance(_unnamed(value), kind)
 
 
@@ -44,9 +41,9 @@ def uses_checkpoints(callbacks: Sequence[Any]) -> bool:
 
 
 def restored_epoch(callbacks: Sequence[Any], net: Any) -> int | None:
-    """Return the epoch that one of the callbacks went back to."""
+    """Return the epoch whose weights one of the callbacks restored, if any did."""
     choosers = [_unnamed(callback) for callback in callbacks if restores_best([callback])]
-    # A checkpoint brings back the history of its time as well.
+    # `Checkpoint` has no `best_epoch_`, but it restores the history too, so its length tells.
     return getattr(choosers[-1], "best_epoch_", len(net.history)) if choosers else None
 
 
@@ -58,7 +55,7 @@ def needing_held_out(callbacks: Sequence[Any]) -> list[str]:
 def without_held_out(callbacks: Sequence[Any], rates: Sequence[float] = ()) -> list[Any]:
     """Return the callbacks for a training that holds nothing out and keeps its last epoch.
 
-    `rates` are those that each epoch had when rows were held out.
+    `rates` has each epoch's learning rate in the first training, which did hold rows out.
     """
     adapted = []
     for callback in callbacks:
@@ -76,41 +73,43 @@ def arranged(callbacks: Sequence[Any], net: Any) -> tuple[list[Any], list[Any]]:
     """Return the callbacks that load a state, which must run before all else, and the others."""
     loaders = [callback for callback in callbacks if is_callback(callback, LoadInitState)]
     others = [callback for callback in callbacks if not is_callback(callback, LoadInitState)]
-    others += [_CarryOn(_unnamed(c)) for c in callbacks if is_callback(c, LRScheduler)]
-    # A stream starts from the checkpoint once, not in every call.
-    has_loaded, net.carried["has_loaded"] = net.carried.get("has_loaded"), bool(loaders)
+    others += [_ResumeSchedule(_unnamed(c)) for c in callbacks if is_callback(c, LRScheduler)]
+    # Only the first of several calls to `partial_fit` starts from the checkpoint.
+    has_loaded = net.callback_state.get("has_loaded")
+    net.callback_state["has_loaded"] = bool(loaders)
     return [] if has_loaded else loaders, others
 
 
+@dataclass(eq=False)
 class _Replay(Callback):
-    """Give each epoch the rate that it had in an earlier training."""
+    """Give each epoch the learning rate that it had in an earlier training."""
 
-    def __init__(self, rates: Sequence[float]) -> None:
-        self.rates = rates
+    rates: Sequence[float]
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         for group in net.optimizer_.param_groups:
             group["lr"] = self.rates[min(len(net.history), len(self.rates)) - 1]
 
 
-class _CarryOn(Callback):
-    """Let a schedule go on where it stood, since skorch builds a new one for each call."""
+@dataclass(eq=False)
+class _ResumeSchedule(Callback):
+    """Resume a schedule where the last call left it, since skorch builds a new one in each call."""
 
-    def __init__(self, schedule: LRScheduler) -> None:
-        self.schedule = schedule
+    schedule: LRScheduler
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        groups, schedule = net.optimizer_.param_groups, self.schedule
+        groups = net.optimizer_.param_groups
+        schedule = self.schedule
         self.key_ = repr([schedule.policy_, schedule.kwargs, groups[0]["initial_lr"]])
-        if self.key_ in net.carried:
-            state, rates = net.carried[self.key_]
+        if self.key_ in net.callback_state:
+            state, rates = net.callback_state[self.key_]
             schedule.lr_scheduler_.load_state_dict(state)
             for group, rate in zip(groups, rates, strict=True):
                 group["lr"] = rate
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         rates = [group["lr"] for group in net.optimizer_.param_groups]
-        net.carried[self.key_] = self.schedule.lr_scheduler_.state_dict(), rates
+        net.callback_state[self.key_] = self.schedule.lr_scheduler_.state_dict(), rates
 
 
 def _watches_held_out(callback: Any, callbacks: Sequence[Any]) -> bool:
@@ -132,7 +131,10 @@ def _unnamed(value: Any) -> Any:
 
 @dataclass(eq=False)
 class Observer(Callback):
-    """`begin` gets the most epochs that may run. `end_epoch` gets the net, and says if to stop."""
+    """Lets code outside skorch, such as scikit-learn's callbacks, follow and stop the training.
+
+    `begin` gets the maximum number of epochs. `end_epoch` gets the net, and returns True to stop.
+    """
 
     begin: Callable[[int], None]
     begin_epoch: Callable[[], None]
