@@ -1,9 +1,8 @@
-"""Layers for several networks, the members, that run as one.
+"""The base classes and the layers of an ensemble of networks, the members, that run as one module.
 
 Activations have shape (members, features, rows). With the rows last, a layer whose input
-all members share is a single matrix product.
-
-Several unlike paths over the same inputs, with a weight for each.
+all members share is a single matrix product. Random numbers come from private generators, so a
+seeded fit neither depends on torch's global generator nor changes it.
 """
 
 import math
@@ -31,13 +30,15 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 # Small output weights make the first predictions close to `output_bias`.
 _OUTPUT_SCALE = 0.1
+# The number of different masks that `Dropout` can cut from its long one.
+_N_OFFSETS = 2**15
 
 
 class MemberModule(nn.Module):
     """A module whose prediction is the mean of its members' outputs."""
 
     n_members = 1
-    # Roughly, how much more memory a value of the input takes in it than in a small network.
+    # Roughly the memory that this module needs for each input value, relative to a small network.
     outputs_per_input = 1
     # For the default optimizer: patterns of the weights' names, and the rule for each.
     rules: ClassVar[list[tuple[str, str]]] = [
@@ -45,6 +46,7 @@ class MemberModule(nn.Module):
         ("dense.output.weight", "adamw"),
     ]
     dense: DenseStack
+    # The indices of the sub-models that are still being trained.
     active: list[int] = [0]  # noqa: RUF012
 
     @classmethod
@@ -54,15 +56,15 @@ class MemberModule(nn.Module):
 
     @property
     def recipes(self) -> list[MemberModule]:
-        """The parts that each learn to predict the target by themselves."""
+        """The sub-models, each of which has its own loss. A plain network is its only one."""
         return [self]
 
     def sub_model_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the outputs of the `active` recipes: (recipes, members, outputs, rows)."""
+        """Return the outputs of the `active` sub-models: (sub-models, members, outputs, rows)."""
         return self.member_outputs(*args, **kwargs)[None]
 
     def mixed(self, outputs: Tensor) -> Tensor:
-        """Return the weighted mean over the first axis, which is that of the `active` recipes."""
+        """Return the weighted mean over the first axis, which runs over the `active` sub-models."""
         return outputs[0]
 
     @property
@@ -72,22 +74,22 @@ class MemberModule(nn.Module):
 
     @property
     def dropout_rate(self) -> float:
-        """The share of units that training drops."""
+        """The fraction of units that training drops."""
         return self.dense.dropout.rate
 
     def set_dropout(self, rate: float) -> None:
-        """Drop this share of units from now on."""
+        """Drop this fraction of units from now on."""
         self.dense.dropout.rate = rate
 
     def rescale(self, factor: Any, shift: Any) -> None:
         """Make each output `factor` times what it was, plus `shift`."""
-        weight, bias = self.dense.output.weight.detach(), self.dense.output.bias.detach()
-        factor, shift = (bias.new_tensor(values).reshape(-1, 1) for values in (factor, shift))
-        weight.mul_(factor)
-        bias.mul_(factor).add_(shift)
+        bias = self.dense.output.bias.detach()
+        factor = bias.new_tensor(factor).reshape(-1, 1)
+        self.dense.output.weight.detach().mul_(factor)
+        bias.mul_(factor).add_(bias.new_tensor(shift).reshape(-1, 1))
 
     def start_like(self, other: Any) -> None:
-        """Take over from a trained twin whatever is set before the training, and not in it."""
+        """Before a refit, copy from the trained `other` all that gradient descent does not set."""
 
     def for_export(self) -> MemberModule:
         """Return a copy in float32 that torch's ONNX exporter can follow."""
@@ -131,14 +133,11 @@ def seeded(
     return module
 
 
-_N_OFFSETS = 2**15
-
-
 class Dropout(nn.Module):
-    """Zero a share `rate` of the values in training, and scale up the rest.
+    """Zero a fraction `rate` of the values in training, and scale up the rest.
 
-    Drawing a mask costs as much as the layer before it, so each mask is a window at a random
-    place in one long mask.
+    Drawing a fresh mask would take as long as the layer before it. So one long mask is drawn once,
+    and each call uses a slice of it that starts at a random position.
     """
 
     def __init__(self, rate: float, generator: torch.Generator | None) -> None:
@@ -150,7 +149,8 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x
-        key, size = (self.rate, x.dtype, x.device), x.numel()
+        key = (self.rate, x.dtype, x.device)
+        size = x.numel()
         if self._mask is None or self._mask[0] != key or len(self._mask[1]) < size + _N_OFFSETS:
             kept = self._rng.random(size + _N_OFFSETS, dtype=np.float32) >= self.rate
             mask = torch.from_numpy(kept).to(x.device, x.dtype, non_blocking=True)
@@ -168,7 +168,7 @@ def draw_seed(generator: torch.Generator | None) -> int:
 
 
 def new_weights(*shape: int) -> nn.Parameter:
-    """Return zeros to be learnt, unless there would be too many of them."""
+    """Return a parameter of zeros. Raise a clear error instead of running out of memory."""
     if (count := torch.Size(shape).numel()) > MAX_WEIGHTS:
         raise ValueError(
             f"A layer of shape {shape} has {count:,} weights; the limit is {MAX_WEIGHTS:,}. "
@@ -178,7 +178,7 @@ def new_weights(*shape: int) -> nn.Parameter:
 
 
 def pick(weights: Tensor, members: slice, dtype: torch.dtype) -> Tensor:
-    """Return the chosen members' share of `weights`, in the input's number format."""
+    """Return the weights of the chosen members, converted to `dtype`."""
     weights = weights if members == ALL else weights[members]
     return weights if weights.dtype == dtype else weights.to(dtype=dtype)
 
@@ -209,7 +209,8 @@ class MemberLinear(nn.Module):
         nn.init.uniform_(self.bias, -bound, bound, generator)
 
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
-        weight, bias = pick(self.weight, members, x.dtype), pick(self.bias, members, x.dtype)
+        weight = pick(self.weight, members, x.dtype)
+        bias = pick(self.bias, members, x.dtype)
         return plus_product(bias, weight, x)
 
 
@@ -233,7 +234,8 @@ class DenseStack(nn.Module):
         if activation not in ACTIVATIONS:
             raise ValueError(f"activation must be one of {list(ACTIVATIONS)}. Got {activation!r}.")
         sizes = [n_in, *hidden_layer_sizes]
-        self.activation, self.multiplies = activation, multiplies
+        self.activation = activation
+        self.multiplies = multiplies
         self.hidden = nn.ModuleList(
             MemberLinear(n_members, *shape, 1.0, generator) for shape in pairwise(sizes)
         )
@@ -244,10 +246,8 @@ class DenseStack(nn.Module):
 
     @property
     def first(self) -> Any:
-        """The layer that meets the input."""
-        for layer in self.hidden:
-            return layer
-        return self.output
+        """The first hidden layer, or the output layer if there is none."""
+        return next(iter(self.hidden), self.output)
 
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
         return self.finish(self.first(x, members), members)
@@ -261,12 +261,15 @@ class DenseStack(nn.Module):
         activate = ACTIVATIONS[self.activation]
         for depth, layer in enumerate(self.hidden):
             x = layer(x, members) if depth else x
-            x = self._switched(x) if self.multiplies and not depth else activate(x)
+            x = self._gated(x) if self.multiplies and not depth else activate(x)
             x = self.dropout(x) if self.training else x
         return x
 
-    def _switched(self, x: Tensor) -> Tensor:
-        """Switch each unit by one from the other half, which makes products easy."""
+    def _gated(self, x: Tensor) -> Tensor:
+        """Multiply each unit's activation by twice the sigmoid of a unit in the layer's other half.
+
+        As in a gated linear unit, this makes products of inputs easy to learn.
+        """
         if self.activation == "silu" and torch.is_inference_mode_enabled() and not x.shape[1] % 2:
             # SiLU is a unit times its sigmoid, so both units of a pair get the same factor.
             pairs = torch.unflatten(x, 1, (2, -1))
@@ -278,22 +281,26 @@ class DenseStack(nn.Module):
 def _halves_swapped(x: Tensor) -> Tensor:
     if x.shape[1] % 2:
         return x.roll(x.shape[1] // 2, 1)
-    # Unlike a roll, a flip keeps the layout of looked-up sums, and mixing layouts is slow.
+    # This equals the roll, but keeps the memory layout of `x`. Mixing two layouts is slow.
     return x.unflatten(1, (2, -1)).flip(1).flatten(1, 2)
 
 
 class Blend(MemberModule):
-    """A weighted sum of `paths`, the recipes. Member k of each trains on the same rows."""
+    """A weighted sum of sub-models, `paths`, whose weights are `shares`.
+
+    Each sub-model is trained on its own loss, and member k of each on the same rows. The weights
+    are not learnt by gradient descent, but set from the held-out outputs by a `Mixer`.
+    """
 
     shares: Tensor
 
     def __init__(self, paths: Iterable[MemberModule]) -> None:
         super().__init__()
         self.paths: Any = nn.ModuleList(paths)
-        self.n_members, n_paths = self.recipes[0].n_members, len(self.paths)
-        self.register_buffer("shares", torch.full((n_paths,), 1 / n_paths, dtype=torch.float32))
-        # The recipes that training still spends time on.
-        self.active = list(range(n_paths))
+        self.n_members = self.paths[0].n_members
+        count = len(self.paths)
+        self.register_buffer("shares", torch.full((count,), 1 / count, dtype=torch.float32))
+        self.active = list(range(count))
 
     @property
     def recipes(self) -> list[MemberModule]:
@@ -301,32 +308,33 @@ class Blend(MemberModule):
 
     def sub_model_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
         return torch.stack(
-            [self.paths[place].member_outputs(*args, **kwargs) for place in self.active]
+            [self.paths[index].member_outputs(*args, **kwargs) for index in self.active]
         )
 
     def mixed(self, outputs: Tensor) -> Tensor:
         if len(self.active) == 1:
             return outputs[0]
-        # Indexing by the list would upload it, and so make the host wait for a GPU in every step.
-        shares = torch.stack([self.shares[place] for place in self.active]).to(outputs.dtype)
+        # `self.shares[self.active]` would copy the list to the GPU, and wait for that in each step.
+        shares = torch.stack([self.shares[index] for index in self.active]).to(outputs.dtype)
         return (shares / shares.sum() @ outputs.view(len(shares), -1)).view(outputs.shape[1:])
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
-        # A recipe at a time, so that its activations stay in the cache.
-        return self._sum(path.member_outputs(X, members=members, **inputs) for path in self.paths)
+        # The sub-models run one after another, so that each one's activations stay in the cache.
+        return self._sum(
+            sub_model.member_outputs(X, members=members, **inputs) for sub_model in self.paths
+        )
 
     def rescale(self, factor: Any, shift: Any) -> None:
-        for path in self.paths:
-            path.rescale(factor, shift)
+        for sub_model in self.paths:
+            sub_model.rescale(factor, shift)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
-        # What an earlier training gave up stays so.
-        self.active = [place for place in self.active if self.shares[place]] or self.active
+        # A sub-model whose loaded weight is zero was dropped, and is not trained again.
+        self.active = [index for index in self.active if self.shares[index]] or self.active
 
     def _sum(self, each: Iterator[Tensor]) -> Tensor:
-        first, *others = (
-            values * share.to(dtype=values.dtype)
-            for values, share in zip(each, self.shares, strict=True)
-        )
+        """Return the weighted sum of one tensor for each sub-model."""
+        pairs = zip(each, self.shares, strict=True)
+        first, *others = (values * weight.to(dtype=values.dtype) for values, weight in pairs)
         return sum(others, first)

@@ -1,9 +1,4 @@
-"""What the modules share: seeded layers, fixed tensors and the bend of far inputs.
-
-Dropout that leaves torch's global generator alone.
-
-What is made from a module's weights, kept for as long as they hold the same values.
-"""
+"""Functions on a module's tensors: bounding them, registering them, and caching results of them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,19 +7,21 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-# The widest `input_limit` that the estimators give their modules, in spreads.
+# The largest `input_limit` that the estimators give their modules. Inputs have a spread of one.
 INPUT_LIMIT = 12.0
-# Beyond this many spreads, a value grows like its logarithm.
+# `bend` is about linear up to this value, and logarithmic beyond it.
 KNEE = 3.0
+# The cache of `remembered`. It lies outside the modules, so it is never copied, pickled or saved.
+_CACHE: WeakKeyDictionary[object, dict[str, tuple[list[bytearray], Any]]] = WeakKeyDictionary()
 
 
 def bend(x: torch.Tensor, limit: float | None, knee: float) -> torch.Tensor:
-    """Bend `x` smoothly into a range of `limit` either way, unless that is None."""
+    """Map `x` smoothly into (-limit, limit), keeping small values. None leaves `x` as it is."""
     if limit is None:
         return x
-    # A logarithm comes first, so that tall spikes of different heights stay apart.
-    shares = knee / limit * (x.clamp(-1e15, 1e15) / knee).asinh()
-    return limit * shares * (1 + shares.square()).rsqrt()
+    # asinh grows like a logarithm, so large values remain distinct instead of all reaching `limit`.
+    scaled = knee / limit * (x.clamp(-1e15, 1e15) / knee).asinh()
+    return limit * scaled * (1 + scaled.square()).rsqrt()
 
 
 def full_precision(x: torch.Tensor) -> torch.autocast:
@@ -38,17 +35,13 @@ def add_constants(module: nn.Module, **constants: torch.Tensor | None) -> None:
         module.register_buffer(name, values, persistent=False)
 
 
-# Being outside the owners, none of it is copied, pickled or saved with them.
-_KEPT: WeakKeyDictionary[object, dict[str, tuple[list[bytearray], Any]]] = WeakKeyDictionary()
-
-
 def remembered[T](owner: object, name: str, weights: Sequence[Tensor], make: Callable[[], T]) -> T:
-    """Return what `make` does, which may depend only on `owner` and on `weights`, on the CPU.
+    """Return `make()`, cached under `owner` and `name` until the CPU tensors `weights` change.
 
-    Their bytes are compared on every call, since torch does not notice a change through `.data`.
+    Their bytes are compared on every call, since torch does not track changes made through `.data`.
     """
     values = [tensor.detach().contiguous().numpy().data for tensor in weights]
-    kept = _KEPT.setdefault(owner, {})
-    if name not in kept or kept[name][0] != values:
-        kept[name] = [*map(bytearray, values)], make()
-    return kept[name][1]
+    cache = _CACHE.setdefault(owner, {})
+    if name not in cache or cache[name][0] != values:
+        cache[name] = [*map(bytearray, values)], make()
+    return cache[name][1]

@@ -19,15 +19,20 @@ from sktorch_tab._heads.means import LogLinkHead
 from sktorch_tab._training.inference import held_out_outputs
 from sktorch_tab._training.loader import EncodedRows
 
-# In rows, for a feature that has a variance of one.
+# The candidate L2 penalties, on standardised features and beside a loss that is summed over rows.
 PENALTIES = (1e-3, 0.1, 3.0, 30.0, 300.0, 3000.0)
 # A rare one-hot feature is penalised as if it had this variance.
 MIN_VARIANCE = 0.1
+# The penalty is chosen on the held-out rows of only this many members, to save time.
 VALIDATED_MEMBERS = 3
+# Rows are subsampled until the feature matrix has at most this many values.
 MAX_VALUES = 2**22
-# Under a log link: the most Newton steps, and the most that one may move a row's logarithm.
-NEWTON_STEPS, MAX_STEP = 10, 2.0
-FACTORS, FACTOR_PRIOR = (0.05, 150.0), 3.0
+# Under a log link: the most Newton steps, and the most that one may change a row's log mean.
+NEWTON_STEPS = 10
+MAX_STEP = 2.0
+# The bounds of the final factor on the outputs, and the prior deviation of its logarithm.
+FACTORS = (0.05, 150.0)
+FACTOR_PRIOR = 3.0
 
 
 @dataclass(frozen=True)
@@ -39,29 +44,30 @@ class _Sample:
     weights: Tensor
 
     def gradients(self, head: Head, outputs: Tensor) -> Tensor:
-        """Return the loss's gradient by outputs of shape (members, outputs, rows)."""
+        """Return the loss's gradient with respect to `outputs`: (members, outputs, rows)."""
         outputs = outputs.clone().requires_grad_()
         return torch.autograd.grad(head.losses(outputs, self.targets, 0.0).sum(), outputs)[0]
 
 
 def solve_linear(
-    path: Any, head: Head, training: EncodedRows, held: EncodedRows, barred: list[int]
+    network: Any, head: Head, training: EncodedRows, held: EncodedRows, barred: list[int]
 ) -> Tensor:
-    """Set the weights of a path with no hidden layer. Return its held-out outputs: (outputs, rows).
+    """Fit a network that has no hidden layer. Return its held-out outputs: (outputs, rows).
 
-    The inputs in `barred` get no weight.
+    The inputs whose positions are in `barred` get a weight of zero.
     """
-    layer = path.dense.output
+    layer = network.dense.output
     baseline = layer.bias.detach()[0, :, 0].to(torch.float64, copy=True)
-    ridge = _Ridge(path, head, baseline, training, barred)
-    slopes = ridge.first_step(penalty := ridge.best_penalty(held))
+    ridge = _Ridge(network, head, baseline, training, barred)
+    penalty = ridge.best_penalty(held)
+    slopes = ridge.first_step(penalty)
     if isinstance(head, LogLinkHead):
         slopes = ridge.converged(head, slopes, penalty)
     layer.weight.detach().copy_(slopes[..., :-1] @ ridge.basis)
     layer.bias.detach().copy_(slopes[..., -1:] - slopes[..., :-1] @ ridge.basis @ ridge.means)
-    steps = Predictions(held_out_outputs(path, held, "cpu"), held.y, held.evidence)
+    steps = Predictions(held_out_outputs(network, held, "cpu"), held.y, held.evidence)
     factor, shift = fit_line(head, steps, FACTORS, FACTOR_PRIOR, baseline.numpy())
-    path.rescale(factor, shift)
+    network.rescale(factor, shift)
     return torch.from_numpy(steps.outputs * factor + shift).T
 
 
@@ -69,39 +75,39 @@ class _Ridge:
     """Solves for slopes of shape (members, outputs, features), on standardised features."""
 
     def __init__(
-        self, path: Any, head: Head, baseline: Tensor, rows: EncodedRows, barred: list[int]
+        self, network: Any, head: Head, baseline: Tensor, rows: EncodedRows, barred: list[int]
     ) -> None:
-        self.path = path
+        self.network = network
         self.head = head
         self.baseline = baseline[None, :, None]
-        positions = self._thinned(rows.positions)
+        positions = self._subsampled(rows.positions)
         features = self._raw_features(rows, positions)
-        shares = torch.from_numpy(rows.sample_weights_at(positions).shares)
-        self.means = features @ shares[:, None]
-        scales = ((features - self.means).square() @ shares).clamp(min=MIN_VARIANCE).rsqrt()
-        scales[torch.from_numpy(np.isin(path.sources, barred))] = 0
+        weights = torch.from_numpy(rows.sample_weights_at(positions).shares)
+        self.means = features @ weights[:, None]
+        scales = ((features - self.means).square() @ weights).clamp(min=MIN_VARIANCE).rsqrt()
+        scales[torch.from_numpy(np.isin(network.sources, barred))] = 0
         self.basis = scales.diag()
         if len(features) > len(positions):
-            # The solution lies in the span of the rows, which is the smaller problem here.
+            # The solution lies in the span of the rows, so a basis of that gives a smaller problem.
             self.basis = torch.linalg.qr((features - self.means) * scales[:, None]).Q.T * scales
         self.sample = self._sample(rows, positions)
         trains = np.ones((len(rows.targets), 1), bool) if rows.trains is None else rows.trains
         self.trains = torch.from_numpy(trains[positions].T.copy())
-        self.weights = shares * rows.evidence.n_rows
+        self.weights = weights * rows.evidence.n_rows
         self.grams = self._grams(self.weights)
         self.sums = self._sums(self.baseline.expand(-1, -1, len(positions)))
 
     def best_penalty(self, held: EncodedRows) -> float:
         """Return the penalty whose first step best fits the held-out rows' gradients."""
-        samples = [self._sample(held, self._thinned(part.positions)) for part in held.parts]
+        samples = [self._sample(held, self._subsampled(part.positions)) for part in held.parts]
         samples = samples[:VALIDATED_MEMBERS]
-        wanted = [
+        responses = [
             -sample.gradients(self.head, self.baseline.expand(-1, -1, len(sample.weights)))[0]
             for sample in samples
         ]
 
         def error(penalty: float) -> float:
-            each = zip(self.first_step(penalty, len(samples)), samples, wanted, strict=True)
+            each = zip(self.first_step(penalty, len(samples)), samples, responses, strict=True)
             return sum(
                 float((slopes @ sample.features - own).square().sum(0) @ sample.weights)
                 for slopes, sample, own in each
@@ -116,15 +122,18 @@ class _Ridge:
 
     def converged(self, head: LogLinkHead, slopes: Tensor, penalty: float) -> Tensor:
         """Return the slopes that minimise the penalised loss, starting along `slopes`."""
-        features, penalties = self.sample.features, self._penalties(penalty)
-        step, slopes = slopes, torch.zeros_like(slopes)
+        features = self.sample.features
+        penalties = self._penalties(penalty)
+        step = slopes
+        slopes = torch.zeros_like(step)
         for _ in range(NEWTON_STEPS):
             largest = (step @ features).abs().amax(2, keepdim=True)
             slopes = slopes + step * (MAX_STEP / largest).clamp(max=1)
             if largest.max() < 0.05:
                 break
             outputs = self.baseline + slopes @ features
-            # The members share one Hessian. It sets only the way to each one's own optimum.
+            # All members use the Fisher information at their mean outputs. That can slow the
+            # convergence but not move the optimum, which depends on each one's gradient alone.
             information = (outputs.mean(0) * (2 - 2 * head.noise_power())).exp()
             sums = self._sums(outputs) - (slopes * penalties).mT
             steps = [
@@ -135,28 +144,28 @@ class _Ridge:
         return slopes
 
     def _grams(self, weights: Tensor) -> Tensor:
-        """Each member leaves few rows out, so it is quicker to take those off the whole."""
+        """Return each member's Gram matrix: that of all rows minus that of its held-out rows."""
         features = self.sample.features
         weighted = features * weights
         whole = weighted @ features.T
         return torch.stack([whole - weighted[:, out] @ features[:, out].T for out in ~self.trains])
 
     def _sums(self, outputs: Tensor) -> Tensor:
-        """Return minus the loss's gradient by the slopes: (members, features, outputs)."""
+        """Return the loss's negative gradient in the slopes: (members, features, outputs)."""
         gradients = self.sample.gradients(self.head, outputs) * self.weights
         return -self.sample.features @ (gradients * self.trains[:, None]).mT
 
     def _penalties(self, penalty: float) -> Tensor:
         penalties = self.basis.new_full((len(self.basis) + 1,), penalty)
-        penalties[-1] = 1e-9  # The intercept is free.
+        penalties[-1] = 1e-9  # The intercept is not penalised.
         return penalties
 
-    def _thinned(self, positions: np.ndarray) -> np.ndarray:
-        return positions[:: 1 + len(positions) * len(self.path.sources) // MAX_VALUES]
+    def _subsampled(self, positions: np.ndarray) -> np.ndarray:
+        return positions[:: 1 + len(positions) * len(self.network.sources) // MAX_VALUES]
 
     def _raw_features(self, rows: EncodedRows, positions: np.ndarray) -> Tensor:
         X, codes = (torch.from_numpy(rows.inputs[name][positions]) for name in ("X", "codes"))
-        return self.path.features(X.double(), codes=codes)[0]
+        return self.network.features(X.double(), codes=codes)[0]
 
     def _sample(self, rows: EncodedRows, positions: np.ndarray) -> _Sample:
         features = self.basis @ (self._raw_features(rows, positions) - self.means)

@@ -49,7 +49,6 @@ class AutoOptimizer(torch.optim.Optimizer):
             "betas": betas,
             "nesterov": nesterov,  # Not "momentum", which cyclic schedulers would take for Adam's.
             "rule": "adam",
-            "l1": GATE_L1,
             "dtype": dtype,
             # `load_state_dict` moves the step counts to the weights' device only in a fused group.
             "fused": True,
@@ -82,8 +81,8 @@ class AutoOptimizer(torch.optim.Optimizer):
         state = self.state[weight]
         if not state:
             state["momentum"] = torch.zeros_like(weight)
-        state["momentum"].lerp_(weight.grad, 1 - group["nesterov"])
-        update = weight.grad.lerp_(state["momentum"], group["nesterov"])
+        beta = self.defaults["nesterov"]
+        update = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 1 - beta), beta)
         stack = update if weight.ndim == 3 else update.reshape(1, len(update), -1)
         norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
         return stack.div_(norms.clamp_(min=1e-12)).to(group["dtype"])
@@ -116,7 +115,7 @@ class AutoOptimizer(torch.optim.Optimizer):
             maximize=False,
         )
         if group["rule"] == "gate":
-            threshold = group["l1"] * _rate(group)
+            threshold = group.get("l1", GATE_L1) * _rate(group)
             for weight in weights:
                 weight.sub_(weight.clamp(-threshold, threshold))
 

@@ -46,7 +46,7 @@ def test_a_recipe_with_no_weight_is_dropped():
     rows = np.random.default_rng(0).uniform(size=(3000, 2))
     module = TabularRegressor(random_state=0).fit(rows, np.sin(60 * rows[:, 0])).net_.module_
     assert module.shares.tolist() == [1.0]
-    assert module.recipes[0].ramps.sources.count(0) == 32
+    assert module.recipes[0].bins.sources.count(0) == 32
 
 
 @pytest.mark.parametrize("effort", ["normal", "high"])
@@ -57,7 +57,7 @@ def test_explicit_parameters_hold_for_every_member(effort):
     for path in model.net_.module_.recipes:
         assert [layer.weight.shape[:2] for layer in path.dense.hidden] == [(8, 7)]
         assert (path.dropout_rate, path.dense.activation) == (0.1, "tanh")
-        assert (path.ramps, path.whitening, path.dense.multiplies) == (None, None, False)
+        assert (path.bins, path.whitening, path.dense.multiplies) == (None, None, False)
 
 
 @pytest.mark.parametrize("parameters", [{"n_members": 1}, {"optimizer": torch.optim.Adam}])

@@ -1,7 +1,7 @@
 """The network for tables."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from numbers import Integral
 from typing import Any, ClassVar
@@ -19,10 +19,11 @@ from sktorch_tab._tabular.nn.features import (
     PiecewiseLinear,
     find_whitening,
 )
-from sktorch_tab._tabular.nn.first_layer import FirstLayer, Group, credits_of, parts_of
+from sktorch_tab._tabular.nn.first_layer import FirstLayer
 from sktorch_tab._tabular.nn.lookup import LookedUp
 from sktorch_tab._tabular.nn.monotone import Monotone
 
+# The docstring of `EmbeddingMLP` explains these defaults.
 AUTO_WIDTH = 8
 MAX_INDICATORS = 16
 BAG_WIDTH = 16
@@ -33,9 +34,9 @@ SQUASH_LIMIT = 3.0
 class EmbeddingMLP(FirstLayer):
     """One embedding for each categorical column, joined to the numbers, then dense layers.
 
-    The input `X` has shape (rows, categorical columns + numbers), with the level codes first.
-    Codes run from 0 to a column's cardinality minus one; keep 0 for unknown levels. They may
-    instead come apart, as the keyword `codes`. The output is logits: (rows, n_outputs).
+    The input `X` has shape (rows, categorical columns + numbers), with the category codes first.
+    Codes run from 0 to a column's cardinality minus one; keep 0 for unknown categories. They may
+    instead be passed separately, as the keyword `codes`. The output is logits: (rows, n_outputs).
 
     Parameters
     ----------
@@ -47,21 +48,21 @@ class EmbeddingMLP(FirstLayer):
         The number of classes or targets.
     hidden_layer_sizes : sequence of int, default=(64, 64)
     embedding_dim : int, "half", "auto" or sequence of int, default="auto"
-        The width of each embedding. "half" is ceil(levels / 2), not counting code 0. "auto"
-        is 8, or one flag a level for a column of up to 16 levels that is in `level_shares`.
-        A sequence has a width for each column, with 0 for flags.
+        The width of each embedding. "half" is ceil(categories / 2), not counting code 0. "auto"
+        is 8, or one-hot encoding for a column of up to 16 categories if `level_shares` is given.
+        A sequence has a width for each column, with 0 for one-hot encoding.
     activation : {"silu", "relu", "gelu", "tanh", "logistic", "identity"}, default="silu"
     dropout : float, default=0.0
-        The share of each hidden layer's units that is dropped in training.
+        The fraction of each hidden layer's units that is dropped in training.
     multiplies : bool, default=False
-        Whether each unit of the first layer is also switched by another one.
+        Whether each unit of the first layer is multiplied by the sigmoid of another one.
     n_members : int, default=1
         How many independent networks run side by side. Their outputs are averaged.
     knots : sequence of sequence of float, default=None
-        Rising quantiles of each numeric column. With them, a number is squashed and joined
-        by one ramp between each two knots.
+        Increasing quantiles of each numeric column. With them, a number is softly clipped, and
+        also gets a piecewise-linear encoding with one bin between each two knots.
     ramp_height, squash_limit : float, default=0.75 and 3.0
-        How far a ramp rises, and how far from zero a squashed number can be.
+        The range of each bin's feature, and the bound at which numbers are softly clipped.
     whitens : bool, default=False
         Whether the numbers pass through the matrix that `learn_whitening` finds.
     level_shares : sequence of sequence of float, default=None
@@ -69,16 +70,16 @@ class EmbeddingMLP(FirstLayer):
     n_tokens : int, default=0
         The size of the vocabulary behind the keywords `tokens` and `token_weights`, which
         have shape (rows, tokens) and are padded with a weight of zero. With the keyword
-        `token_starts`, which says where each row begins, they lie end to end instead.
+        `token_starts`, which says where each row begins, they are flat instead.
     bag_width : int, default=16
-        The width of each token's vector.
+        The width of each token's embedding.
     gate_groups : sequence of int, default=None
         A group for each number, then each categorical column, then the tokens. Each member
-        learns one factor for each group, by which it can shut out useless columns.
+        learns one factor for each group, its gate, which can switch a useless column off.
     monotone : dict, default=None
         Numbers with which the outputs may only rise or fall, as `monotonic_cst` sets them.
     output_bias : sequence of float, default=None
-        What the outputs start at.
+        The initial bias of the output layer.
     seed : int, default=None
         Fixes the weights and the dropout. None uses torch's global generator.
 
@@ -118,33 +119,31 @@ class EmbeddingMLP(FirstLayer):
         seed: int | None = None,
     ) -> None:
         super().__init__()
-        self.n_members, self.n_numbers, self.n_codes = n_members, n_numbers, len(cardinalities)
+        self.n_members = n_members
+        self.n_numbers = n_numbers
+        self.n_codes = len(cardinalities)
         widths = embedding_widths(embedding_dim, cardinalities, has_shares=bool(level_shares))
-        flagged = {c: shares for c, shares in enumerate(level_shares or ()) if not widths[c]}
+        one_hot = {c: shares for c, shares in enumerate(level_shares or ()) if not widths[c]}
         embedded = {c: (cardinalities[c], width) for c, width in enumerate(widths) if width}
         self.squash_limit = None if knots is None else squash_limit
-        self.ramps = (
-            PiecewiseLinear(knots, ramp_height) if knots and max(map(len, knots)) > 1 else None
-        )
-        self.indicators = OneHot(flagged) if flagged else None
+        self.bins = None
+        if knots and max(map(len, knots)) > 1:
+            self.bins = PiecewiseLinear(knots, ramp_height)
+        self.one_hot = OneHot(one_hot) if one_hot else None
         self.embeddings = Embeddings(embedded, n_members) if embedded else None
         self.bag = Bag(n_tokens, bag_width, n_members) if n_tokens else None
-        self.sources = [
-            *(self.ramps.sources if self.ramps else ()),
-            *range(n_numbers),
-            *(
-                n_numbers + i
-                for part in (self.indicators, self.embeddings)
-                if part
-                for i in part.sources
-            ),
-            *[n_numbers + self.n_codes] * (bag_width if n_tokens else 0),
-        ]
-        generator, self.monotone = make_generator(seed), None
+        self.sources = [*(self.bins.sources if self.bins else ()), *range(n_numbers)]
+        for part in filter(None, (self.one_hot, self.embeddings)):
+            self.sources += [n_numbers + column for column in part.sources]
+        if self.bag:
+            self.sources += [n_numbers + self.n_codes] * bag_width
+        generator = make_generator(seed)
+        self.monotone = None
         if monotone:
             self.monotone = Monotone(n_members, ramp_height, squash_limit, generator, **monotone)
             is_free = torch.ones(n_numbers, 1).float().index_fill_(0, self.monotone.places, 0)
             add_constants(self, is_free=is_free)
+            # The dense layers also compute a threshold and a gain for each monotone unit.
             n_outputs += 2 * self.monotone.n_units
             output_bias = output_bias and [*output_bias, *[0.0] * (n_outputs - len(output_bias))]
         self.dense = DenseStack(
@@ -158,9 +157,8 @@ class EmbeddingMLP(FirstLayer):
             generator=generator,
             multiplies=multiplies,
         )
-        self.register_buffer(
-            "whitening", torch.eye(n_numbers, n_numbers + 1).float() if whitens else None
-        )
+        whitening = torch.eye(n_numbers, n_numbers + 1).float() if whitens else None
+        self.register_buffer("whitening", whitening)
         self.gate = None
         if gate_groups:
             self.gate = nn.Parameter(torch.ones(n_members, 1, max(gate_groups) + 1).float())
@@ -174,12 +172,11 @@ class EmbeddingMLP(FirstLayer):
     @property
     def n_units(self) -> int:
         """The width of `first_layer`."""
-        return int(self.dense.first.weight.shape[1]) + (
-            self.monotone.n_units if self.monotone else 0
-        )
+        n_monotone = self.monotone.n_units if self.monotone else 0
+        return int(self.dense.first.weight.shape[1]) + n_monotone
 
     def learn_whitening(self, numbers: Tensor, weights: Tensor) -> None:
-        """Make these numbers, (rows, numbers), uncorrelated while each stays near itself."""
+        """Fit the whitening to `numbers`, of shape (rows, numbers), with these sample weights."""
         if self.whitening is None:
             return
         numbers = numbers * self.is_free.T if self.monotone else numbers
@@ -194,35 +191,26 @@ class EmbeddingMLP(FirstLayer):
     def rescale(self, factor: Any, shift: Any) -> None:
         if self.monotone:
             read_out = self.monotone.read_out.detach()
-            factor, shift = (
-                read_out.new_tensor(v).expand(read_out.shape[1]) for v in (factor, shift)
-            )
+            factor = read_out.new_tensor(factor).expand(read_out.shape[1])
+            shift = read_out.new_tensor(shift).expand(read_out.shape[1])
             read_out.mul_(factor[:, None])
-            context = 0, 2 * self.monotone.n_units
-            factor, shift = (
-                pad(v, context, value=same).tolist() for v, same in [(factor, 1), (shift, 0)]
-            )
+            # The dense layers' other outputs, the thresholds and the gains, stay as they are.
+            padding = (0, 2 * self.monotone.n_units)
+            factor = pad(factor, padding, value=1).tolist()
+            shift = pad(shift, padding, value=0).tolist()
         super().rescale(factor, shift)
 
     def represent(self, X: Tensor, **inputs: Tensor) -> Tensor:
         """Return the last hidden layers of all members, of shape (members * units, rows)."""
         return self.dense.last_hidden(self.first_layer(X, **inputs)).flatten(0, 1)  # type: ignore[arg-type]
 
-    def parts(
-        self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
-    ) -> Iterator[Tensor]:
-        return parts_of(self, groups, X, members, **inputs)
-
-    def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
-        return credits_of(self, groups, slopes, **inputs)
-
     def token_sizes(self, members: slice = ALL) -> Tensor:
         assert self.bag
         return self.bag.weight[:, members].flatten(1).norm(dim=1)
 
     def level_vectors(self) -> dict[int, Tensor]:
-        vectors = self.embeddings.vectors() if self.embeddings else {}
-        return {column: table.flatten(1) for column, table in vectors.items()}
+        tables = self.embeddings.vectors() if self.embeddings else {}
+        return {column: table.flatten(1) for column, table in tables.items()}
 
     def coefficients(self) -> tuple[Tensor, Tensor] | None:
         if self.dense.hidden or self.squash_limit:
@@ -231,33 +219,36 @@ class EmbeddingMLP(FirstLayer):
         return layer.weight.double().mean(0), layer.bias.double().mean(0).flatten()
 
     def take_over(self, old: EmbeddingMLP) -> None:
-        """Give the outputs of `old`, which differs from this module in its knots at most."""
+        """Set the weights so as to predict like `old`, which may have different knots.
+
+        Each old bin's weights are divided among the new bins that overlap it. The bias then makes
+        up for the change in the features' means.
+        """
         self.set_dropout(old.dropout_rate)
-        if not self.ramps or not old.ramps or self.ramps.starts.equal(old.ramps.starts):
+        if not self.bins or not old.bins or self.bins.starts.equal(old.bins.starts):
             self.load_state_dict(old.state_dict())
             return
-        first, n_old = self.dense.first, len(old.ramps.sources)
         layer = "dense.hidden.0" if self.dense.hidden else "dense.output"
-        of_ramps, others = old.dense.first.weight.detach().tensor_split([n_old], dim=2)
-        weight = torch.cat([of_ramps @ old.ramps.overlaps(self.ramps), others], 2)
+        of_bins, others = old.dense.first.weight.detach().tensor_split([len(old.bins.sources)], 2)
+        weight = torch.cat([of_bins @ old.bins.overlaps(self.bins), others], 2)
         self.load_state_dict(old.state_dict() | {f"{layer}.weight": weight})
-        for module, ramps, sign in [(self, self.ramps, 1), (old, old.ramps, -1)]:
-            gated = module.first_weight(ALL, weight.dtype).detach()[..., : len(ramps.sources)]
-            first.bias.detach().add_(gated @ ramps.means, alpha=sign)
+        for module, bins, sign in [(self, self.bins, 1), (old, old.bins, -1)]:
+            gated = module.first_weight(ALL, weight.dtype).detach()[..., : len(bins.sources)]
+            self.dense.first.bias.detach().add_(gated @ bins.means, alpha=sign)
 
     def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
-        """Return a module that looks ramps and levels up instead of multiplying them."""
-        if not (self.squash_limit or self.indicators or self.embeddings):
+        """Return a shallow copy whose first layer uses lookup tables."""
+        if not (self.squash_limit or self.one_hot or self.embeddings):
             return self
-        twin = copy(self)
-        twin._looked_up = LookedUp(self, members, n_rows)
-        return twin
+        prepared = copy(self)
+        prepared._looked_up = LookedUp(self, members, n_rows)
+        return prepared
 
 
 def embedding_widths(
     embedding_dim: int | str | Sequence[int], cardinalities: Sequence[int], has_shares: bool = True
 ) -> list[int]:
-    """Return the width of each column's vectors, or 0 where it gets flags."""
+    """Return the width of each column's embedding, or 0 for one-hot encoding."""
     if embedding_dim == "half":
         return [max(1, math.ceil((size - 1) / 2)) for size in cardinalities]
     if embedding_dim == "auto":
@@ -266,9 +257,8 @@ def embedding_widths(
             for size in cardinalities
         ]
     if isinstance(embedding_dim, list | tuple):
-        if len(embedding_dim) == len(cardinalities) and min(embedding_dim, default=1) >= (
-            not has_shares
-        ):
+        lowest = 0 if has_shares else 1
+        if len(embedding_dim) == len(cardinalities) and min(embedding_dim, default=1) >= lowest:
             return list(embedding_dim)
     elif isinstance(embedding_dim, Integral) and int(embedding_dim) > 0:
         return [int(embedding_dim)] * len(cardinalities)

@@ -1,10 +1,7 @@
-"""What every path from a table's inputs to outputs must do.
+"""The first layer of a network for tables, and its decomposition into one term for each column.
 
-The first layer for tables: columns become features, which are gated and summed with weights.
-
-What single columns add to a `FirstLayer`'s sums, for importances and contributions.
-
-The whitening is moved into the weights, which leaves each number a part of its own.
+Columns become features, which are gated and summed with weights. Because the layer is a sum over
+the columns, importances and contributions can remove or exchange one column's term cheaply.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,15 +23,15 @@ from sktorch_tab._tabular.nn.features import (
 )
 from sktorch_tab._tabular.nn.monotone import Monotone
 
-# Some inputs of a path: the places of numbers and codes, numbers first, or a range of tokens.
+# Some inputs: a list of positions among the numbers followed by the codes, or a range of tokens.
 Group = list[int] | range
 
 
 class Path(MemberModule):
-    """A first layer that is a sum over the inputs, and a function of that sum.
+    """A network for tables, in two halves: a sum over the inputs, and a function of that sum.
 
-    Training, prediction and export run both halves. The reports run them too, and between the
-    two they take out or exchange what single columns add.
+    Training, prediction and export run one half after the other. Importances and contributions
+    change the sums in between.
     """
 
     def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
@@ -63,7 +60,7 @@ class Path(MemberModule):
         raise NotImplementedError
 
     def level_vectors(self) -> dict[int, Tensor]:
-        """Return the learnt vectors of each column of codes that has some: (codes, values)."""
+        """Return the embeddings of each categorical column that has them: (codes, values)."""
         return {}
 
     def coefficients(self) -> tuple[Tensor, Tensor] | None:
@@ -75,27 +72,28 @@ class Path(MemberModule):
         return self.finish(self.first_layer(X, members=members, **inputs), members)
 
     def in_float64(self) -> MemberModule:
-        """Return this module, whose weights follow the number format of its input."""
+        """Return this very module, since it converts its weights to the dtype of its input."""
         return self
 
 
 class FirstLayer(Path):
     """The half of `EmbeddingMLP` that is a sum over the inputs.
 
-    The features are ramps, numbers and flags, which all members share, and then each member's own
-    vectors of levels and of tokens. Numbers with a constraint have units of their own instead.
+    The piecewise-linear, plain numeric and one-hot features come first, and all members share
+    them. Each member's own embeddings of categories and of tokens follow. Numbers with a monotonic
+    constraint are zeroed here, and go to the units of `monotone` instead.
     """
 
     n_numbers: int
     n_codes: int
     sources: list[int]  # The input behind each feature, counted as in `gate_groups`.
     squash_limit: float | None
-    ramps: PiecewiseLinear | None
-    indicators: OneHot | None
+    bins: PiecewiseLinear | None
+    one_hot: OneHot | None
     embeddings: Embeddings | None
     bag: Bag | None
     monotone: Monotone | None
-    is_free: Tensor
+    is_free: Tensor  # 0 for each number with a constraint, and 1 for the others.
     whitening: Tensor | None
     gate: Tensor | None
     feature_gates: Tensor
@@ -108,7 +106,7 @@ class FirstLayer(Path):
         return torch.cat([sums, self.monotone.sums(self.numbers_in(X), members).to(sums.dtype)], 1)
 
     def free_sums(self, X: Tensor, members: slice, **inputs: Any) -> Tensor:
-        """Return the sums of the units that no constraint binds."""
+        """Return the sums of all units but the monotone ones."""
         shared, own = self.features(X, members=members, **inputs)
         weight = self.first_weight(members, shared.dtype)
         bias = pick(self.dense.first.bias, members, shared.dtype)
@@ -124,8 +122,9 @@ class FirstLayer(Path):
         return sums if own is None else plus_product(sums, own_weight, own)
 
     def first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
-        """Return the weights after the gate, (members, units, features), not to be changed."""
-        weight, gate = self.dense.first.weight, self.gate
+        """Return the weights times the gates: (members, units, features). Treat it as read-only."""
+        weight = self.dense.first.weight
+        gate = self.gate
 
         def gated() -> Tensor:
             chosen = pick(weight, members, dtype)
@@ -135,16 +134,16 @@ class FirstLayer(Path):
 
         is_widened = dtype == torch.float64 and weight.dtype == torch.float32 and weight.is_cpu
         if is_widened and members == ALL and torch.is_inference_mode_enabled():
-            # For a few rows, making these would cost several times as much as the product.
+            # For a few rows, converting and gating the weights takes longer than using them.
             return remembered(self, "float64", [weight] if gate is None else [weight, gate], gated)
         return gated()
 
     def unwhitened_weight(self, members: slice, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """Return `first_weight` for features that are not whitened, and what the biases lack."""
+        """Return `first_weight` with the whitening folded in, and the bias that this adds."""
         weight = self.first_weight(members, dtype)
         if self.whitening is None:
             return weight, weight.new_zeros(weight.shape[:2])
-        return fold_whitening(self.whitening, weight, len(self.ramps.sources) if self.ramps else 0)
+        return fold_whitening(self.whitening, weight, len(self.bins.sources) if self.bins else 0)
 
     def features(
         self,
@@ -155,18 +154,18 @@ class FirstLayer(Path):
         whitened: bool = True,
         **tokens: Tensor,
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the shared features (features, rows) and the learnt (members, features, rows)."""
+        """Return the shared features, (features, rows), and the result of `embedded`."""
         numbers, codes = self.rows_last(X, codes)
-        shared = [ramps(numbers)] if (ramps := self.ramps) else []
+        shared = [self.bins(numbers)] if self.bins else []
         numbers = self.squashed(numbers)
-        if whitened and (whitening := self.whitening) is not None:
-            numbers = whiten(whitening, numbers)
+        if whitened and self.whitening is not None:
+            numbers = whiten(self.whitening, numbers)
         shared.append(numbers)
-        if indicators := self.indicators:
-            shared.append(indicators(codes, X.dtype))
-        return joined(shared, 0), self.learnt(codes, members, X.dtype, **tokens)
+        if self.one_hot:
+            shared.append(self.one_hot(codes, X.dtype))
+        return joined(shared, 0), self.embedded(codes, members, X.dtype, **tokens)
 
-    def learnt(
+    def embedded(
         self,
         codes: Tensor | None,
         members: slice,
@@ -175,7 +174,7 @@ class FirstLayer(Path):
         token_weights: Tensor | None = None,
         token_starts: Tensor | None = None,
     ) -> Tensor | None:
-        """Return the vectors of the levels, if `codes` are given, and then those of the tokens."""
+        """Return the embeddings of `codes`, if given, and of tokens: (members, features, rows)."""
         own = [self.embeddings(codes)] if self.embeddings and codes is not None else []
         if self.bag:
             own.append(self.bag(tokens, token_weights, token_starts))
@@ -186,77 +185,70 @@ class FirstLayer(Path):
         return X[:, X.shape[1] - self.n_numbers :].T
 
     def rows_last(self, X: Tensor, codes: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the free numbers and the codes, each of shape (columns, rows)."""
+        """Return the numbers, with constrained ones zeroed, and the codes: (columns, rows)."""
         if codes is None:
-            codes, X = X[:, : self.n_codes], X[:, self.n_codes :]
-        return (X.T * self.is_free if self.monotone else X.T).contiguous(), codes.T.long()
+            codes = X[:, : self.n_codes]
+            X = X[:, self.n_codes :]
+        numbers = X.T * self.is_free if self.monotone else X.T
+        return numbers.contiguous(), codes.T.long()
 
     def squashed(self, numbers: Tensor) -> Tensor:
-        """Return the numbers as the features have them, before any whitening."""
+        """Return the numbers limited to the range of `squash_limit`, if there is one."""
         return squash(numbers, self.squash_limit) if self.squash_limit else numbers
+
+    def parts(
+        self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
+    ) -> Iterator[Tensor]:
+        # Whitening mixes the numbers. With it folded into the weights, each has a term of its own.
+        shared, own = self.features(X, members=members, whitened=False, **inputs)
+        weight = self.unwhitened_weight(members, shared.dtype)[0]
+        features_of: dict[int, list[int]] = {}
+        for feature, source in enumerate(self.sources):
+            features_of.setdefault(source, []).append(feature)
+        for group in groups:
+            if isinstance(group, range):
+                assert self.bag
+                tokens = inputs["tokens"]
+                is_in_group = (tokens >= group.start) & (tokens < group.stop)
+                token_weights = inputs["token_weights"] * is_in_group
+                embedded = self.bag(tokens, token_weights, inputs.get("token_starts"))[members]
+                part = weight[..., -embedded.shape[1] :] @ embedded
+            else:
+                features = [feature for source in group for feature in features_of[source]]
+                of_shared = [feature for feature in features if feature < len(shared)]
+                of_own = [feature for feature in features if feature >= len(shared)]
+                part = weight[..., of_shared] @ shared[of_shared]
+                if own is not None and of_own:
+                    part += weight[..., of_own] @ own[:, [f - len(shared) for f in of_own]]
+            if self.monotone:
+                sources = [] if isinstance(group, range) else group
+                monotone_part = self.monotone.sums(self.numbers_in(X), members, sources)
+                part = torch.cat([part, monotone_part], 1)
+            yield part
+
+    def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
+        """Multiply the slopes by the weights first, which avoids computing each group's part."""
+        shared, own = self.features(whitened=False, **inputs)
+        weight = self.unwhitened_weight(ALL, shared.dtype)[0]
+        of_shared, of_own = weight.tensor_split([len(shared)], 2)
+        slopes, monotone_slopes = slopes.tensor_split([weight.shape[1]], 1)
+        by_feature = [(of_shared.flatten(0, 1).T @ slopes.flatten(0, 1)).mul_(shared)]
+        if own is not None:
+            by_feature.append((of_own.mT @ slopes).mul_(own).sum(0))
+        # Features that belong to no group are added to an extra last row, which is dropped.
+        group_of = {source: index for index, group in enumerate(groups) for source in group}
+        rows = torch.tensor([group_of.get(s, len(groups)) for s in self.sources], dtype=torch.long)
+        credits = slopes.new_zeros(len(groups) + 1, slopes.shape[2])
+        credits.index_add_(0, rows, joined(by_feature, 0))
+        if self.monotone:
+            numbers = self.numbers_in(inputs["X"])
+            for source in group_of.keys() & self.monotone.sources:
+                part = self.monotone.sums(numbers, ALL, [source])
+                credits[group_of[source]] += (part * monotone_slopes).sum((0, 1))
+        return credits[:-1]
 
 
 def joined(parts: Sequence[Tensor | None], dim: int) -> Tensor:
-    """Join the parts that are present, with no copy of a single one."""
+    """Concatenate the parts that are not None, without copying if there is only one."""
     present = [part for part in parts if part is not None]
     return torch.cat(present, dim) if len(present) > 1 else present[0]
-
-
-def parts_of(
-    layer: FirstLayer, groups: Sequence[Group], X: Tensor, members: slice, **inputs: Any
-) -> Iterator[Tensor]:
-    """Yield what `Path.parts` does."""
-    numbers = layer.numbers_in(X)
-    for group, part in zip(groups, _free_parts(layer, groups, X, members, **inputs), strict=True):
-        if layer.monotone:
-            sources = [] if isinstance(group, range) else group
-            part = torch.cat([part, layer.monotone.sums(numbers, members, sources)], 1)
-        yield part
-
-
-def _free_parts(
-    layer: FirstLayer, groups: Sequence[Group], X: Tensor, members: slice, **inputs: Any
-) -> Iterator[Tensor]:
-    shared, own = layer.features(X, members=members, whitened=False, **inputs)
-    weight, features_of = layer.unwhitened_weight(members, shared.dtype)[0], dict[int, list[int]]()
-    for feature, source in enumerate(layer.sources):
-        features_of.setdefault(source, []).append(feature)
-    for group in groups:
-        if isinstance(group, range):
-            assert layer.bag
-            is_own = (inputs["tokens"] >= group.start) & (inputs["tokens"] < group.stop)
-            vectors = layer.bag(
-                inputs["tokens"], inputs["token_weights"] * is_own, inputs.get("token_starts")
-            )[members]
-            yield weight[..., -vectors.shape[1] :] @ vectors
-            continue
-        features = [feature for source in group for feature in features_of[source]]
-        fixed = [feature for feature in features if feature < len(shared)]
-        part = weight[..., fixed] @ shared[fixed]
-        if own is not None and (learnt := [f for f in features if f >= len(shared)]):
-            part += weight[..., learnt] @ own[:, [f - len(shared) for f in learnt]]
-        yield part
-
-
-def credits_of(
-    layer: FirstLayer, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any
-) -> Tensor:
-    """Return what `Path.credits` does. The slopes go back through the weights, making no parts."""
-    shared, own = layer.features(whitened=False, **inputs)
-    weight = layer.unwhitened_weight(ALL, shared.dtype)[0]
-    fixed, learnt = weight.tensor_split([len(shared)], 2)
-    slopes, of_monotone = slopes.tensor_split([weight.shape[1]], 1)
-    each = [(fixed.flatten(0, 1).T @ slopes.flatten(0, 1)).mul_(shared)]
-    if own is not None:
-        each.append((learnt.mT @ slopes).mul_(own).sum(0))
-    # One spare row takes the features of no group.
-    group_of = {source: place for place, group in enumerate(groups) for source in group}
-    places = torch.tensor([group_of.get(s, len(groups)) for s in layer.sources], dtype=torch.long)
-    credits = slopes.new_zeros(len(groups) + 1, slopes.shape[2])
-    credits.index_add_(0, places, joined(each, 0))
-    if layer.monotone:
-        numbers = layer.numbers_in(inputs["X"])
-        for source in group_of.keys() & layer.monotone.sources:
-            part = layer.monotone.sums(numbers, ALL, [source])
-            credits[group_of[source]] += (part * of_monotone).sum((0, 1))
-    return credits[:-1]
