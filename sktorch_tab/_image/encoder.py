@@ -1,6 +1,6 @@
-"""Pillow's images as arrays of one mode. Pillow itself is never imported.
+"""Reading images from arrays or from Pillow, and checking their shape and their range of values.
 
-Images in any usual layout as the array that `ConvNet` takes.
+Pillow's images are recognised by their methods, so Pillow is not a dependency.
 """
 
 import math
@@ -25,6 +25,17 @@ UNSCALED = "F"
 _SIXTEEN_BITS_PER_BYTE = 65535 / 255
 _GREY_MODES = {"1", "L", "LA", SIXTEEN_BITS, UNSCALED}
 
+MAX_PIXELS = 1024 * 1024
+# Images this many times brighter or dimmer than all training images must be on another scale.
+SCALE_FACTOR = 8
+# Noise or sharpening may lift 8-bit pixels above 255, but not above this.
+BEYOND_BYTES = 2 * 255
+_SAMPLE_VALUES = 2**22
+# An image's peak is its largest absolute value, ignoring possible hot pixels (sensor faults): the
+# brightest one, and one more in every `_PIXELS_PER_HOT`. Tiny images ignore none.
+_PIXELS_PER_HOT = 1024
+_MIN_PIXELS_FOR_HOT = 9
+
 
 def has_pillow_images(X: Any) -> bool:
     """Return whether `X` is a list with Pillow's images in it."""
@@ -44,7 +55,8 @@ def common_mode(X: Any) -> str:
 def as_arrays(X: Any, mode: str | None, n_values: int = 0) -> list[Any]:
     """Return each of Pillow's images in `X` as an array in `mode`, with its channels last.
 
-    A model that was fitted on arrays has no mode, but its `n_values` in an image tell the channels.
+    A model that was fitted on arrays has no mode. Then the number of channels follows from
+    `n_values`, the size of one training image.
     """
     return [
         _pixels(image, mode or _mode_with(image, n_values)) if _is_pillow(image) else image
@@ -64,7 +76,7 @@ def _mode(image: Any) -> str:
 
 
 def _mode_with(image: Any, n_values: int) -> str:
-    """An image with the right number of channels stays as it is, unless those are indices."""
+    """Return the mode that gives `n_values` values. Palette and 1-bit images are converted."""
     n_channels = n_values // max(1, image.width * image.height)
     if n_channels == len(image.getbands()) and image.mode not in ("1", "P", "PA"):
         return _mode(image)
@@ -88,20 +100,6 @@ def _pixels(image: Any, mode: str) -> np.ndarray:
         image = image if image.mode == own else image.convert(own)
         image = image.convert("RGBA").convert(mode)
     return np.asarray(image)
-
-
-MAX_PIXELS = 1024 * 1024
-# An axis of up to this length can be taken for the channels.
-MAX_GUESSED_CHANNELS = 4
-# Pixels this many times brighter or dimmer than any image in training are on another scale.
-SCALE_FACTOR = 8
-# Pixels above this are more than 8-bit ones that noise or sharpening has lifted.
-BEYOND_BYTES = 2 * 255
-_SAMPLE_VALUES = 2**22
-# An image's peak overlooks its brightest pixel, and one more for each so many, as possibly hot.
-_PIXELS_PER_HOT = 1024
-# In a smaller image, every pixel counts.
-_MIN_PIXELS_FOR_HOT = 9
 
 
 def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.ndarray:
@@ -141,12 +139,12 @@ def read_images(X: Any, image_shape: Sequence[int] | None, channels: str) -> np.
 
 
 def had_channels_last(images: np.ndarray) -> bool:
-    """Return where the channels were in what `read_images` made these images of."""
+    """Return whether the input from which `read_images` made `images` had its channels last."""
     return images.strides[1] <= images.strides[3]
 
 
 def _channels_last(shape: tuple[int, ...], channels: str) -> bool:
-    first, last = shape[1] <= MAX_GUESSED_CHANNELS, shape[3] <= MAX_GUESSED_CHANNELS
+    first, last = (shape[axis] <= max(BYTE_MODES) for axis in (1, 3))
     if channels == "auto" and first == last:
         raise ValueError(
             f"In images of shape {shape[1:]}, either end may be the channel axis. Name it with "
@@ -168,7 +166,7 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def learn(cls, images: np.ndarray, weights: np.ndarray | None) -> Self:
-        """Find each channel's mean and deviation in an even sample, with far values pulled in."""
+        """Find each channel's mean and standard deviation in a sample, after winsorising it."""
         step = 1 + images.size // _SAMPLE_VALUES
         some = images[::step]
         lengths = np.full(len(some), math.prod(images.shape[2:]))
@@ -185,19 +183,20 @@ class ImageEncoder(Encoder):
 
     @property
     def scaled_peak(self) -> float:
-        """How many spreads the brightest pixels lie from the centre, at most."""
+        """The largest size of a pixel after scaling."""
         return float(np.max(np.abs(self.brightest - np.abs(self.center)) / self.spread))
 
     @property
     def _exceeds_bytes(self) -> bool:
-        """Whether the usual pixels, and not only some sentinels, needed more than 8 bits."""
-        center, spread = np.abs(self.center), np.array(self.spread)
-        # Pixels from 0 to a top have a mean square of at most the top times their mean.
+        """Whether ordinary pixels, and not only no-data codes, needed more than 8 bits."""
+        center = np.abs(self.center)
+        spread = np.array(self.spread)
+        # Values between 0 and b have E[x^2] <= b * E[x], so a larger mean square rules b out.
         is_wide = (center**2 + spread**2).sum() > BEYOND_BYTES * center.sum()
         return self.brightest > BEYOND_BYTES and bool(is_wide)
 
     def widened(self, images: np.ndarray) -> Self:
-        self.encode(images)  # Pixels on quite another scale are still a mistake.
+        self.encode(images)  # Raises an error if the pixels are on another scale.
         return self._covering(images)
 
     def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int, ...]]:
@@ -210,7 +209,7 @@ class ImageEncoder(Encoder):
         return replace(self, dimmest=dimmest, brightest=float(peaks.max()))
 
     def encode(self, images: np.ndarray) -> Inputs:
-        """Return `images`, unless they are unlike those of training in shape or in scale."""
+        """Return `images` unchanged, after checking their shape and scale against training."""
         if images.shape[1:] != self.shape:
             raise ValueError(
                 f"X has images of (channels, height, width) {images.shape[1:]}, but those in fit "
@@ -222,12 +221,10 @@ class ImageEncoder(Encoder):
                 "same scale and type, for example as X.astype('uint16') * 257 for 16 bits."
             )
         peak = float(_peaks(images).max())
-        too_dim = peak * SCALE_FACTOR < self.dimmest or (
-            peak <= 1 < self.brightest / SCALE_FACTOR and peak < self.dimmest
-        )
-        if peak > SCALE_FACTOR * self.brightest > 0 or (
-            peak and too_dim and not _were_bytes(images, peak)
-        ):
+        too_bright = peak > SCALE_FACTOR * self.brightest > 0
+        is_normalized = peak <= 1 < self.brightest / SCALE_FACTOR and peak < self.dimmest
+        too_dim = peak > 0 and (peak * SCALE_FACTOR < self.dimmest or is_normalized)
+        if too_bright or (too_dim and not _were_bytes(images, peak)):
             raise ValueError(
                 f"The pixels of X reach {peak:g}, but those in fit reached {self.brightest:g}. "
                 "Put them on the same scale, for example by multiplying or dividing by 255."
@@ -236,7 +233,7 @@ class ImageEncoder(Encoder):
 
 
 def _peaks(images: np.ndarray) -> np.ndarray:
-    """Return how far each image's pixels reach from zero, but for a few that may be hot."""
+    """Return each image's largest absolute value, ignoring a few possible hot pixels."""
     n_pixels = math.prod(images.shape[2:])
     rank = -1 if n_pixels < _MIN_PIXELS_FOR_HOT else -2 - n_pixels // _PIXELS_PER_HOT
     step = max(1, _SAMPLE_VALUES // images[0].size)
@@ -250,7 +247,7 @@ def _peaks(images: np.ndarray) -> np.ndarray:
 
 
 def _were_bytes(images: np.ndarray, peak: float) -> bool:
-    """Return whether `images` fit in bytes, and so may be dark, or would but for hot pixels."""
+    """Return whether `images` hold 8-bit values apart from hot pixels, and so are merely dark."""
     if images.dtype.kind in "iu":
         return True
     has_hot = images.min() < 0 or images.max() > 255

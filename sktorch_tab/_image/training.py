@@ -89,7 +89,7 @@ def _constant(head: Head, rows: Predictions) -> np.ndarray:
 
 
 def _calibrated_losses(head: Head, rows: Predictions) -> np.ndarray:
-    """Return each row's loss after shrinkage, so that overconfidence alone decides no comparison."""
+    """Return each row's loss after shrinkage, so that overconfidence decides no comparison."""
     constant = _constant(head, rows)
     trials = np.stack([constant + factor * (rows.outputs - constant) for factor in SHRINKAGES])
     losses = head.losses(torch.from_numpy(trials).mT, torch.from_numpy(rows.targets), 0.0)

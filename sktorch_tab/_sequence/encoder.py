@@ -1,4 +1,4 @@
-"""Sequences of any lengths as the scaled steps that their networks take."""
+"""Reading sequences of any lengths, and scaling their features."""
 
 import warnings
 from collections.abc import Sequence
@@ -18,13 +18,14 @@ from sktorch_tab._utils.scales import MAX_SCALED, Scale, scale_in_onnx, stacked,
 from sktorch_tab._utils.serialization import stored
 
 MAX_STEPS = 100_000
-# Beyond its training range by this many deviations, a feature counts as no more extreme.
+# A scaled feature is clipped this many standard deviations beyond its training range.
 _MARGIN = 10.0
-_MAX_GAIN = 20.0
-# Scales are learnt from about this many steps, and from no fewer sequences than this.
-_SAMPLE_STEPS, _MIN_SAMPLE = 2**18, 32
-# This many features, and this many times as many as steps, look like steps.
-_MANY_FEATURES, _FEATURES_PER_STEP = 8, 2
+_MAX_CHANGE_GAIN = 20.0
+# Scales are learnt from about this many steps, but from no fewer sequences than `_MIN_SAMPLE`.
+_SAMPLE_STEPS = 2**18
+_MIN_SAMPLE = 32
+# With this many features or more, and at least twice as many as steps, X looks transposed.
+_MANY_FEATURES = 8
 
 
 def read_sequences(X: Any, channels: str = "auto", names: Sequence[str] = ()) -> Ragged:
@@ -38,7 +39,7 @@ def read_sequences(X: Any, channels: str = "auto", names: Sequence[str] = ()) ->
         items = [_by_name(item, row, names, channels) for row, item in enumerate(X)]
         sequences = _from_list(items, channels)
     else:
-        array = _numbers(X, ensure_2d=True)
+        array = _numbers(X)
         if array.ndim > 3:
             raise ValueError(f"X must have shape (samples, steps, features). Got {array.shape}.")
         array = array.swapaxes(1, -1) if channels == "first" else array
@@ -64,9 +65,9 @@ def channel_names(X: Any, channels: str) -> list[str]:
 
 
 def warn_if_transposed(sequences: Ragged) -> None:
-    """Say so if the features look like steps."""
+    """Warn if the axes of steps and features seem to be swapped."""
     _, n_steps, n_features = sequences.shape
-    if n_features >= max(_MANY_FEATURES, _FEATURES_PER_STEP * n_steps):
+    if n_features >= max(_MANY_FEATURES, 2 * n_steps):
         warnings.warn(
             f"X was read as (samples, steps, features), with {n_steps} steps of {n_features} "
             "features. If it is (samples, features, steps), as aeon and sktime have it, set "
@@ -79,7 +80,10 @@ def warn_if_transposed(sequences: Ragged) -> None:
 @stored("sequences")
 @dataclass(frozen=True)
 class SequenceEncoder(Encoder):
-    """The scale of each feature, or None for one that never varied. `own` adds features."""
+    """The scale of each feature, or None for a constant one.
+
+    Each entry of `own` appends two features, for a channel that is also scaled per sequence.
+    """
 
     scales: list[Scale | None]
     dtype: str
@@ -91,7 +95,7 @@ class SequenceEncoder(Encoder):
     def learn(
         cls, sequences: Ragged, weights: np.ndarray | None, dtype: str, channels_first: bool
     ) -> Self:
-        """Find the mean and the deviation of each feature, with its far values pulled in."""
+        """Find the mean and the standard deviation of each feature, after winsorising it."""
         rows = _sample(sequences)
         some = sequences[rows]
         own = find_own_scales(some)
@@ -112,8 +116,9 @@ class SequenceEncoder(Encoder):
         return replace(self, scales=[scale and _covering(scale, x) for scale, x in features])
 
     def encode(self, sequences: Ragged) -> Inputs:
-        """Return the sequences scaled, with their gaps kept."""
-        scale, start = stacked(self._scales), 0
+        """Return the scaled sequences. Missing values stay NaN."""
+        scale = stacked(self._scales)
+        start = 0
         scaled = np.empty((sequences.lengths.sum(), len(self.scales)), self.dtype)
         for chunk in sequences.chunks():
             values = scale.apply(expanded(chunk, self.own))
@@ -137,13 +142,13 @@ class SequenceEncoder(Encoder):
 
 
 def change_gains(scaled: Ragged) -> list[float]:
-    """Return for each feature the factor that brings its changes from step to step near one."""
+    """Return for each feature the factor that gives its first differences a mean square of one."""
     scaled = scaled[_sample(scaled)].packed()
     changes = np.diff(scaled.values, axis=0, prepend=np.nan)
     changes[scaled.starts] = np.nan
     usual = np.stack([winsorized(x.astype(np.float64), None, scaled.lengths) for x in changes.T], 1)
     mean_square = np.nansum(usual**2, 0) / np.maximum(np.isfinite(usual).sum(0), 1)
-    return (np.maximum(mean_square, _MAX_GAIN**-2) ** -0.5).tolist()
+    return (np.maximum(mean_square, _MAX_CHANGE_GAIN**-2) ** -0.5).tolist()
 
 
 def _sample(sequences: Ragged) -> np.ndarray:
@@ -152,7 +157,7 @@ def _sample(sequences: Ragged) -> np.ndarray:
 
 
 def _ends(sequences: Ragged, own: list[OwnScale]) -> np.ndarray:
-    """Return rows among which are the lowest and the highest value of each feature."""
+    """Return each chunk's minimum and maximum of each feature, as rows."""
     chunks = (expanded(chunk, own) for chunk in sequences.chunks())
     return np.array([end.reduce(values) for values in chunks for end in (np.fmin, np.fmax)])
 
@@ -219,11 +224,11 @@ def _from_list(items: list[Any], channels: str) -> Ragged:
             "have shape (steps, features). If the steps come last, transpose them or set "
             "channels='first'."
         )
-    values = _numbers(np.concatenate(arrays), ensure_2d=False)
+    values = _numbers(np.concatenate(arrays))
     return Ragged.from_lengths(values, np.array([len(array) for array in arrays]), np.nan)
 
 
-def _numbers(X: Any, ensure_2d: bool) -> np.ndarray:
+def _numbers(X: Any) -> np.ndarray:
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     elif isinstance(X, np.ndarray) and X.dtype == object:
@@ -232,7 +237,6 @@ def _numbers(X: Any, ensure_2d: bool) -> np.ndarray:
         X,
         dtype=(np.float64, np.float32),
         ensure_all_finite="allow-nan",
-        ensure_2d=ensure_2d,
         allow_nd=True,
         input_name="X",
     )

@@ -15,7 +15,7 @@ from sktorch_tab._utils.serialization import public
 
 
 class SequenceEstimator(SequenceParameters, NeuralEstimator):
-    """Sequences in."""
+    """What the classifier and the regressor share: they check their input as sequences."""
 
     def _backend(self) -> SequenceBackend:
         return SequenceBackend(self)

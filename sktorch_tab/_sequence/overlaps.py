@@ -9,13 +9,17 @@ from scipy.sparse.csgraph import connected_components
 
 from sktorch_tab._utils.rows import Ragged
 
-# A run of windows is cut into blocks of at most this share of all rows.
-BLOCK_SHARE = 0.1
-MIN_OVERLAP, N_PROBES = 3, 16
+# A run of overlapping windows is cut into validation groups of at most this fraction of the rows.
+BLOCK_FRACTION = 0.1
+MIN_OVERLAP = 3  # In steps.
+N_PROBES = 16  # How many pairs of rows, and how many shifts in each, are tried.
 
 
 def overlapping_blocks(sequences: Ragged) -> np.ndarray | None:
-    """Return a number that neighbouring windows share, if most rows go on from the one before."""
+    """Return validation groups if most rows are sliding windows over a longer series.
+
+    Neighbouring windows share steps, so a random split would validate on data that it trained on.
+    """
     rows = list(sequences.each())
     probes = range(1, len(rows), 1 + len(rows) // N_PROBES)
     shifts = [_shift(rows[row - 1], rows[row]) for row in probes]
@@ -25,7 +29,7 @@ def overlapping_blocks(sequences: Ragged) -> np.ndarray | None:
     follows = np.array([False, *(_follows(*pair, shift) for pair in pairwise(rows))])
     if follows.mean() < 0.5:
         return None
-    is_cut = np.arange(len(rows)) % math.ceil(BLOCK_SHARE * len(rows)) == 0
+    is_cut = np.arange(len(rows)) % math.ceil(BLOCK_FRACTION * len(rows)) == 0
     return np.cumsum(~follows | is_cut)
 
 
@@ -60,7 +64,7 @@ def _shift(first: np.ndarray, second: np.ndarray) -> int:
 
 
 def _follows(first: np.ndarray, second: np.ndarray, shift: int) -> bool:
-    """What is flat, or short beside the window, could match by chance."""
+    """Return whether `second` repeats `first[shift:]`. Flat or short overlaps may be chance."""
     shared = first[shift:]
     return (
         len(shared) >= max(MIN_OVERLAP, len(first) // 4)

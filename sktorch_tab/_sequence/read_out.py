@@ -1,11 +1,13 @@
-"""The fixed kernels that suit some sequences.
+"""Fitting a `KernelNetwork` without gradient descent.
 
-A kernel path in closed form: its kernels, the weights of its views, and its read-out.
+The kernels are drawn at random and stay fixed. Their statistics are standardised, and each view
+(a group of statistics of one kind) gets a weight. Ridge regression on the head's working response
+then gives the linear read-out. Last, a factor and a shift calibrate it under the head's own loss,
+on leave-one-group-out outputs, so that no row has to be held out of the fit.
 """
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,218 +23,241 @@ from sktorch_tab._sequence.nn.kernels import KernelNetwork
 from sktorch_tab._training.loader import EncodedRows
 from sktorch_tab._training.splits import NEVER_HELD, deal_folds
 
-N_LAYERS, N_TAPS, MAX_PICKS = 12, 9, 4
-# In deviations of the input, a patch that is flatter than this has no shape.
-MIN_SIZE = 0.01
-# Whether a bank reads changes; the kernels in a layer, and those with places, peaks and sizes;
-# whether they are blind to a patch's level; and to its size.
+# The arguments of `KernelNetwork` that do not depend on the data.
+FIXED_ARGUMENTS: dict[str, Any] = {
+    "n_taps": 9,
+    "n_waves": 512,
+    "gap_reach": GAP_REACH,
+    "input_limit": 8.0,
+    "feature_limit": 12.0,
+}
+N_DILATIONS = 12
+MAX_PICKS = 4  # The most input features that one kernel combines.
+# For each `KernelBank`: whether it reads first differences, and then these of its arguments.
+BANK_ARGUMENTS = ("n_kernels", "n_placed", "n_peaks", "n_sizes", "centres", "min_size")
 BANKS = (
     (False, 192, 64, 64, 64, True, None),
     (True, 128, 0, 0, 0, True, None),
-    (False, 128, 0, 64, 0, True, MIN_SIZE),
-    (True, 128, 0, 0, 0, True, MIN_SIZE),
+    (False, 128, 0, 64, 0, True, 0.01),
+    (True, 128, 0, 0, 0, True, 0.01),
     (False, 64, 32, 0, 0, False, None),
 )
-# Kernels skip steps as long as this many places are left, but no more than their taps cover.
-MIN_PLACES, MAX_STRIDE = 100, 7
-MAX_POINTS, MAX_LAST, MAX_OUTLINE, N_WAVES = 64, 16, 512, 512
-INPUT_LIMIT, FEATURE_LIMIT = 8.0, 12.0
+# The stride grows with the length of the sequences, as long as this many positions remain.
+MIN_POSITIONS = 100
+# Limits on the summaries: the resampled points, the last steps, and the values in either.
+MAX_POINTS = 64
+MAX_LAST = 16
+MAX_SUMMARY_VALUES = 512
+# The exact solution takes cubic time in the rows, so further rows go to `FoldedRidge`.
+EXACT_ROWS = 1500
+VIEW_ROWS = 600  # The rows on which the weights of the views are chosen.
+VALIDATION_ROWS = 2000  # The rows on which `FoldedRidge` is validated.
+CHUNK_ROWS = 1000
+N_FOLDS = 5
+# The kernels' thresholds are drawn from this many sequences, or fewer if they hold more values.
+SAMPLE_ROWS = 64
+SAMPLE_VALUES = 2**19
+# A statistic is divided by `std + VIEW_FLOOR * median std of its view + SAMPLE_FLOOR / n_rows`,
+# so that neither a rare event nor a tiny sample gives a huge feature.
+VIEW_FLOOR = 0.05
+SAMPLE_FLOOR = 0.1
+# Ridge regression on one-hot labels gives rough probabilities. This factor makes logits of them.
+LOGIT_FACTOR = 8.0
 
 
 def kernel_arguments(encoder: SequenceEncoder) -> dict[str, Any]:
     """Return the arguments of a `KernelNetwork` that depend on the input alone."""
-    n_features, length = len(encoder.scales), int(encoder.typical_length)
+    n_features = len(encoder.scales)
+    length = int(encoder.typical_length)
+    n_taps = FIXED_ARGUMENTS["n_taps"]
     # The widest kernel spans a typical sequence.
-    dilations = np.geomspace(1, max(1, (length - 1) / (N_TAPS - 1)), N_LAYERS).astype(int).tolist()
+    widest = max(1, (length - 1) / (n_taps - 1))
+    dilations = np.geomspace(1, widest, N_DILATIONS).astype(int).tolist()
     shared = {"n_picks": min(n_features, MAX_PICKS)}
-    names = ("n_kernels", "n_placed", "n_peaks", "n_sizes", "centres", "min_size")
-    n_steps = min(length, max(1, MAX_OUTLINE // n_features))
-    return {
+    banks = [(reads, shared | dict(zip(BANK_ARGUMENTS, own, strict=True))) for reads, *own in BANKS]
+    n_steps = min(length, max(1, MAX_SUMMARY_VALUES // n_features))
+    # An even stride would always meet a signal of period two at the same phase.
+    strides = [stride for stride in range(1, n_taps, 2) if length >= stride * MIN_POSITIONS]
+    return FIXED_ARGUMENTS | {
         "n_features": n_features,
-        "banks": [(reads, shared | dict(zip(names, own, strict=True))) for reads, *own in BANKS],
+        "banks": banks,
         "dilations": dilations,
-        "n_taps": N_TAPS,
-        # An odd stride keeps in step with no period of two or four.
-        "stride": max(s for s in range(1, MAX_STRIDE + 1, 2) if s == 1 or length >= s * MIN_PLACES),
+        "stride": max(strides, default=1),
         "n_smoothings": int(math.log2(max(dilations))),
         "n_points": min(MAX_POINTS, n_steps),
         "n_last": min(MAX_LAST, n_steps),
-        "n_waves": N_WAVES,
-        "gap_reach": GAP_REACH,
-        "input_limit": INPUT_LIMIT,
-        "feature_limit": FEATURE_LIMIT,
     }
-
-
-# The exact solution costs the cube of the rows. More rows are solved for in the span of this many.
-EXACT_ROWS, VIEW_ROWS, JUDGED_ROWS, CHUNK_ROWS = 1500, 600, 2000, 1000
-N_FOLDS = 5
-# The kernels are drawn to suit this many sequences, or fewer if they hold more than these values.
-SAMPLE_ROWS, SAMPLE_VALUES = 64, 2**19
-# A statistic's deviation counts as larger by this share of its view's usual one, and by this much
-# over the number of rows, so that neither a rare event nor a tiny sample makes a huge feature.
-VIEW_FLOOR, SAMPLE_FLOOR = 0.05, 0.1
-# Ridge outputs for classes are shares, and about this factor makes logits of them.
-LOGIT_FACTOR = 8.0
 
 
 @dataclass(frozen=True)
 class Solution:
-    """How a solved path fares on rows that it learnt from, had each been left out with its unit."""
+    """The predictions of a fitted network for its training rows, or for a sample of them."""
 
-    positions: np.ndarray  # Of the rows that could be left out, or a sample of them.
-    left_out: Predictions | None
-    in_sample: Predictions  # Of the rows or a sample of them, as the path now answers them.
+    positions: np.ndarray  # The rows that `left_out` covers.
+    left_out: Predictions | None  # Each from a fit without the row's validation group.
+    in_sample: Predictions  # From the final fit.
 
 
 def solve_read_out(
-    path: KernelNetwork,
+    network: KernelNetwork,
     head: Head,
     rows: EncodedRows,
-    units: np.ndarray,
+    groups: np.ndarray,
     device: str,
     rng: np.random.Generator,
 ) -> Solution:
-    """Set all of `path` from `rows`. Rows with the same number in `units` are left out together."""
-    solver = _Solver(path, head, rows, units, rng)
+    """Fit `network` in place. Rows with the same number in `groups` are left out together."""
+    solver = _Solver(network, head, rows, groups, rng)
     solver.draw()
     try:
-        path.to(device)
+        network.to(device)
         return solver.solve()
     finally:
-        path.cpu()
+        network.cpu()
 
 
 class _Solver:
     def __init__(
         self,
-        path: KernelNetwork,
+        network: KernelNetwork,
         head: Head,
         rows: EncodedRows,
-        units: np.ndarray,
+        groups: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        self.path, self.head, self.rows, self.units, self.rng = path, head, rows, units, rng
+        self.network = network
+        self.head = head
+        self.rows = rows
+        self.groups = groups
+        self.rng = rng
         self.order = rng.permutation(rows.positions)
         self.weights = np.ones(len(rows.targets)) if rows.weights is None else rows.weights
         self.folds = np.zeros(len(rows.targets), np.int64)
         strata = head.strata(rows.targets[self.order])
-        self.folds[self.order] = deal_folds(len(rows), N_FOLDS, strata, units[self.order], rng)
+        self.folds[self.order] = deal_folds(len(rows), N_FOLDS, strata, groups[self.order], rng)
         self.baseline = head.baseline(*rows.in_use())
+        first = self.order[:EXACT_ROWS]
+        responses = head.working_response(rows.targets[first], None)
+        self.mean_response = np.average(responses, 0, self.weights[first])
 
     def draw(self) -> None:
         sample = self.rows.inputs["X"][self.order[:SAMPLE_ROWS]]
-        X = torch.from_numpy(next(sample.chunks(SAMPLE_VALUES)).padded()).to(self.path.dtype)
+        X = torch.from_numpy(next(sample.chunks(SAMPLE_VALUES)).padded()).to(self.network.dtype)
         generator = torch.Generator().manual_seed(int(self.rng.integers(2**62)))
-        self.path.draw(X, generator)
+        self.network.draw(X, generator)
 
     def solve(self) -> Solution:
         positions = self.order[:EXACT_ROWS]
         features = self._first_features(positions)
-        ridge = ExactRidge(features, Sample.of(self.weights[positions], self.units[positions]))
-        guide, best = None, self._calibrated(positions, *ridge.solve(self._targets(positions)))
+        ridge = ExactRidge(features, Sample.of(self.weights[positions], self.groups[positions]))
+        best = self._calibrated(positions, *ridge.solve(self._targets(positions)))
+        previous = None
+        # Some losses, such as the pinball loss, are fitted by iteration: each working response
+        # comes from the previous fit's outputs.
         for _ in range(self.head.n_refits if best.left_out else 0):
             targets = self._targets(positions, best.outputs)
             trial = self._calibrated(positions, *ridge.solve(targets))
             if trial.loss >= best.loss:
                 break
-            guide = best = trial
-        in_sample = self._outcome(positions, _outputs(features, best.slopes))
+            previous = best = trial
+        in_sample = self._predictions(positions, _outputs(features, best.coef))
         if len(positions) < len(self.order):
-            basis, penalty = ridge.basis(), ridge.penalty
+            basis = ridge.basis()
+            penalty = ridge.penalty
             del ridge, features
-            positions, best, in_sample = self._solve_many(basis, penalty, guide)
-        output = self.path.dense.output
-        output.weight.detach().copy_(best.slopes[:-1].T)
-        output.bias.detach().copy_(best.slopes[-1:].T)
+            positions, best, in_sample = self._solve_many(basis, penalty, previous)
+        output = self.network.dense.output
+        output.weight.detach().copy_(best.coef[:-1].T)
+        output.bias.detach().copy_(best.coef[-1:].T)
         return Solution(positions[self.folds[positions] != NEVER_HELD], best.left_out, in_sample)
 
     def _first_features(self, positions: np.ndarray) -> Tensor:
         """Standardise the statistics and weigh the views. Return the features of `positions`."""
-        path, statistics = self.path, self._statistics(positions)
+        network = self.network
+        statistics = self._statistics(positions)
         deviations, means = torch.std_mean(statistics, 0, correction=0)
-        floors = [VIEW_FLOOR * own.median().expand_as(own) for own in deviations.split(path.views)]
-        path.center.copy_(means)
-        path.gain.copy_(1 / (deviations + torch.cat(floors) + SAMPLE_FLOOR / len(positions)))
-        features, some = path.standardized(statistics), positions[:VIEW_ROWS]
-        views = features[: len(some)].split(path.views, 1)
+        floors = [
+            VIEW_FLOOR * own.median().expand_as(own) for own in deviations.split(network.views)
+        ]
+        network.center.copy_(means)
+        network.gain.copy_(1 / (deviations + torch.cat(floors) + SAMPLE_FLOOR / len(positions)))
+        features = network.standardized(statistics)
+        some = positions[:VIEW_ROWS]
+        views = features[: len(some)].split(network.views, 1)
         grams = torch.stack([view @ view.T / view.shape[1] for view in views]).cpu()
-        sample = Sample.of(self.weights[some], self.units[some])
-        weights = view_weights(grams, path.priors, self._targets(some), sample)
-        widths = torch.tensor(path.views)
-        path.share.copy_((weights / widths).sqrt().repeat_interleave(widths))
-        return features.mul_(path.share).cpu()
+        sample = Sample.of(self.weights[some], self.groups[some])
+        weights = view_weights(grams, network.priors, self._targets(some), sample)
+        widths = torch.tensor(network.views)
+        network.share.copy_((weights / widths).sqrt().repeat_interleave(widths))
+        return features.mul_(network.share).cpu()
 
     def _solve_many(
-        self, basis: Tensor, penalty: float, guide: _Fit | None
+        self, basis: Tensor, penalty: float, previous: _Fit | None
     ) -> tuple[np.ndarray, _Fit, Predictions]:
-        """Return the rows that judge, the fit to all rows, and how it fares on some of them."""
-        path, judges = self.path, self.order[-JUDGED_ROWS:]
+        """Return the validation rows, the fit to all rows, and its predictions for a sample."""
+        network = self.network
+        validation = self.order[-VALIDATION_ROWS:]
         # The rows that are never held out have a fold of their own.
         ridge = FoldedRidge(basis, self.head.n_outputs, N_FOLDS + 1)
         weights = torch.from_numpy(self.weights / self.weights[self.order].mean())
-        for chunk in np.array_split(self.order, -(-len(self.order) // CHUNK_ROWS)):
-            features = path.standardized(self._statistics(chunk)).mul_(path.share).cpu()
-            guesses = _outputs(features, guide.slopes) if guide else None
+        for chunk in np.array_split(self.order, math.ceil(len(self.order) / CHUNK_ROWS)):
+            features = network.standardized(self._statistics(chunk)).mul_(network.share).cpu()
+            outputs = _outputs(features, previous.coef) if previous else None
             ridge.add(
                 features,
-                self._targets(chunk, guesses),
+                self._targets(chunk, outputs),
                 weights[chunk],
                 torch.from_numpy(self.folds[chunk] % (N_FOLDS + 1)),
-                torch.from_numpy(np.isin(chunk, judges)),
+                torch.from_numpy(np.isin(chunk, validation)),
             )
-        fit = self._calibrated(judges, *ridge.solve(penalty))
-        return judges, fit, self._outcome(chunk, _outputs(features, fit.slopes))
+        fit = self._calibrated(validation, *ridge.solve(penalty))
+        return validation, fit, self._predictions(chunk, _outputs(features, fit.coef))
 
     def _statistics(self, positions: np.ndarray) -> Tensor:
-        like = self.path.center
-        statistics, start = like.new_empty(len(positions), len(like)), 0
+        like = self.network.center
+        statistics = like.new_empty(len(positions), len(like))
+        start = 0
         for chunk in self.rows.inputs["X"][positions].chunks(max_rows=256):
             X = torch.from_numpy(chunk.padded()).to(like)
-            statistics[start : start + len(X)] = self.path.statistics(X)
+            statistics[start : start + len(X)] = self.network.statistics(X)
             start += len(X)
         return statistics
 
-    def _targets(self, positions: np.ndarray, guesses: np.ndarray | None = None) -> Tensor:
-        targets = self.head.working_response(self.rows.targets[positions], guesses)
-        return torch.from_numpy(targets - self._usual_surrogate)
+    def _targets(self, positions: np.ndarray, outputs: np.ndarray | None = None) -> Tensor:
+        targets = self.head.working_response(self.rows.targets[positions], outputs)
+        return torch.from_numpy(targets - self.mean_response)
 
-    @cached_property
-    def _usual_surrogate(self) -> np.ndarray:
-        some = self.order[:EXACT_ROWS]
-        return np.average(
-            self.head.working_response(self.rows.targets[some], None), 0, self.weights[some]
-        )
+    def _predictions(self, positions: np.ndarray, outputs: np.ndarray) -> Predictions:
+        weights = self.rows.sample_weights_at(positions)
+        return Predictions(outputs, self.rows.targets[positions], weights)
 
-    def _outcome(self, positions: np.ndarray, outputs: np.ndarray) -> Predictions:
-        evidence = self.rows.sample_weights_at(positions)
-        return Predictions(outputs, self.rows.targets[positions], evidence)
-
-    def _calibrated(self, positions: np.ndarray, slopes: Tensor, left_out: Tensor) -> _Fit:
-        """Stretch and shift a least-squares fit to where the head's own loss is lowest."""
-        judged, raw = self.folds[positions] != NEVER_HELD, left_out.numpy()
-        factor, shift = np.array(LOGIT_FACTOR if self.head.is_classifier else 1.0), self.baseline
+    def _calibrated(self, positions: np.ndarray, coef: Tensor, left_out: Tensor) -> _Fit:
+        """Scale and shift a least-squares fit, to minimise the head's own loss on `left_out`."""
+        is_held = self.folds[positions] != NEVER_HELD
+        raw = left_out.numpy()
+        factor = np.array(LOGIT_FACTOR if self.head.is_classifier else 1.0)
+        shift = self.baseline
         predicted = None
-        if judged.any():
-            predicted = self._outcome(positions[judged], raw[judged])
+        if is_held.any():
+            predicted = self._predictions(positions[is_held], raw[is_held])
             factor, shift = _best_line(self.head, predicted, factor, shift)
             predicted = replace(predicted, outputs=predicted.outputs * factor + shift)
-        slopes = slopes * torch.from_numpy(factor).to(slopes)
-        slopes[-1] += torch.from_numpy(shift).to(slopes)
+        coef = coef * torch.from_numpy(factor).to(coef)
+        coef[-1] += torch.from_numpy(shift).to(coef)
         loss = self.head.mean_loss(predicted) if predicted else np.inf
-        return _Fit(slopes, raw * factor + shift, predicted, loss)
+        return _Fit(coef, raw * factor + shift, predicted, loss)
 
 
 @dataclass(frozen=True)
 class _Fit:
-    slopes: Tensor  # With the bias last.
-    outputs: np.ndarray  # Each row's, had it been left out.
+    coef: Tensor  # The last row is the intercept.
+    outputs: np.ndarray  # Those of all rows, each from a fit without its validation group.
     left_out: Predictions | None
     loss: float
 
 
-def _outputs(features: Tensor, slopes: Tensor) -> np.ndarray:
-    return slopes[-1].addmm(features, slopes[:-1]).double().numpy()
+def _outputs(features: Tensor, coef: Tensor) -> np.ndarray:
+    return coef[-1].addmm(features, coef[:-1]).double().numpy()
 
 
 def _best_line(

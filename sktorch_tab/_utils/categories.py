@@ -1,7 +1,4 @@
-"""What counts as one level, and how to work on a column through its distinct values.
-
-Finding a value among known levels, also when it comes in another form than in `fit`.
-"""
+"""What counts as one category, and how to match one that is written in another way."""
 
 import re
 import unicodedata
@@ -16,12 +13,16 @@ import numpy as np
 import pandas as pd
 
 MISSING = ""
+# Numbers of up to 15 digits before the point, which float64 holds. The ONNX export uses this too.
+NUMBER = r"[-+]?(?:0{0,40}[0-9]{1,15}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][-+]?[0-9]{1,2})?"
+_NUMBER = re.compile(NUMBER)
+_LONG_WHOLE = re.compile(r"[-+]?[0-9]{16,100}")
 
 
 def category_key(value: Any) -> str:
-    """Return the text that identifies a level, or `MISSING`.
+    """Return the text that identifies a category, or `MISSING`.
 
-    >>> [level_key(value) for value in (7, 7.0, " 7.0", None, "New  York")]
+    >>> [category_key(value) for value in (7, 7.0, " 7.0", None, "New  York")]
     ['7', '7', '7', '', 'New York']
     """
     if isinstance(value, str):
@@ -46,12 +47,12 @@ def undecoded_key(value: Any) -> str:
 
 
 def is_whole(text: str) -> bool:
-    """Return whether `text` spells an integer, which is the same level with ".0" after it."""
+    """Return whether `text` spells an integer."""
     return text.removeprefix("-").isdecimal()
 
 
 def distinct_values(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Return each row's position in a list of distinct values. Gaps point to a final `None`."""
+    """Return each row's position in a list of distinct values. Missing ones get the last, None."""
     try:
         positions, values = column.array.factorize()
     except (TypeError, NotImplementedError) as error:
@@ -63,37 +64,31 @@ def distinct_values(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 
 def count_categories(positions: np.ndarray, values: list[Any]) -> pd.Series:
-    """Return how often each level occurs in the result of `distinct_values`, gaps left out."""
+    """Count the categories in the result of `distinct_values`, without missing values."""
     counts = pd.Series(np.bincount(positions % len(values), minlength=len(values)))
-    return (
-        counts.groupby(np.array([category_key(value) for value in values], object))
-        .sum()
-        .drop(MISSING)
-    )
-
-
-# The numbers that a float64 tells apart. Python and ONNX both read this pattern.
-NUMBER = r"[-+]?(?:0{0,40}[0-9]{1,15}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][-+]?[0-9]{1,2})?"
-_NUMBER = re.compile(NUMBER)
-_LONG_WHOLE = re.compile(r"[-+]?[0-9]{16,100}")
+    keys = np.array([category_key(value) for value in values], object)
+    return counts.groupby(keys).sum().drop(MISSING)
 
 
 class CategoryIndex:
-    """Numbers `levels` from 1 on. Another value is the one level that it equals in all but form.
+    """Numbers `categories` from 1 on, and finds the category of a value.
 
-    The levels in `exact` take no other forms. If it is None, as in older models, none does.
+    A value without an exact match may differ from one category only in case, in how a number is
+    written, or by rounding to float32 or float16. The categories in `exact` take only exact
+    matches. If `exact` is None, as in older models, all do.
 
-    >>> index = LevelIndex(["Yes", "02134", "ab", "AB"], [])
+    >>> index = CategoryIndex(["Yes", "02134", "ab", "AB"], [])
     >>> [index.find(value) for value in (b"YES", 2134, "AB", "Ab")]
     [1, 2, 4, 0]
     """
 
-    def __init__(self, levels: list[str], exact: list[str] | None) -> None:
-        self.levels, self.exact = levels, None if exact is None else set(exact)
-        self._places = {level: place for place, level in enumerate(levels, 1)}
+    def __init__(self, categories: list[str], exact: list[str] | None) -> None:
+        self.categories = categories
+        self.exact = None if exact is None else set(exact)
+        self._places = {category: place for place, category in enumerate(categories, 1)}
 
     def find(self, value: Any) -> int:
-        """Return the number of the level, or 0 for none."""
+        """Return the number of the category, or 0 for none."""
         if self.exact is None:
             return self._places.get(undecoded_key(value), 0)
         key = category_key(value)
@@ -101,38 +96,37 @@ class CategoryIndex:
             return place
         for form in _forms(key, is_known=False):
             if found := self._by_form.get(form):
-                return (
-                    self._places[found[0]] if len(found) == 1 and found[0] not in self.exact else 0
-                )
+                is_unambiguous = len(found) == 1 and found[0] not in self.exact
+                return self._places[found[0]] if is_unambiguous else 0
         return 0
 
     @cached_property
     def _by_form(self) -> dict[Hashable, list[str]]:
         found = defaultdict(list)
-        for level in self._places:
-            for form in _forms(level, is_known=True):
-                found[form].append(level)
+        for category in self._places:
+            for form in _forms(category, is_known=True):
+                found[form].append(category)
         return dict(found)
 
 
 def exact_levels(kept: list[str], dropped: Iterable[str]) -> list[str]:
-    """Return the kept levels that a dropped one would be taken for. The two must stay apart."""
+    """Return the kept categories that a dropped one would match, and which so must be exact."""
     index = CategoryIndex(kept, [])
-    places = {index.find(level) for level in dropped} if kept else set()
+    places = {index.find(category) for category in dropped} if kept else set()
     return [kept[place - 1] for place in sorted(places - {0})]
 
 
-def number_in(level: str) -> float | None:
-    """Return the number that a level spells, if it does. True is 1."""
-    if _NUMBER.fullmatch(level):
-        return float(level)
-    if _LONG_WHOLE.fullmatch(level):
-        return int(level)
-    return {"true": 1.0, "false": 0.0}.get(level.casefold())
+def number_in(category: str) -> float | None:
+    """Return the number that a category spells, if it does. True is 1."""
+    if _NUMBER.fullmatch(category):
+        return float(category)
+    if _LONG_WHOLE.fullmatch(category):
+        return int(category)
+    return {"true": 1.0, "false": 0.0}.get(category.casefold())
 
 
 def narrowed(number: float) -> list[float]:
-    """Return the numbers with long tails that narrower floats make of `number`."""
+    """Return what float32 and float16 make of `number`, such as 0.10000000149 of 0.1."""
     if number % 1 == 0:  # Whole numbers may be identifiers, whose neighbours are other things.
         return []
     with np.errstate(over="ignore"):
@@ -141,13 +135,14 @@ def narrowed(number: float) -> list[float]:
     return sorted(value for value in rounded - {number} if value % 1)
 
 
-def _forms(level: str, is_known: bool) -> list[Hashable]:
-    """Return what a level has in common with its other forms, the closest first."""
-    # Going through capitals makes one letter of the dotted and the dotless i, as `upper` does.
-    letters = level.upper().casefold()
-    if (number := number_in(level)) is None:
+def _forms(category: str, is_known: bool) -> list[Hashable]:
+    """Return keys that a category shares with other ways to write it, the closest first."""
+    # `upper` comes first so that the Turkish dotless i matches the ordinary one.
+    letters = category.upper().casefold()
+    if (number := number_in(category)) is None:
         return [letters]
-    # Either the level or the new value may have been narrowed, but two near numbers stay apart.
+    # Either side may have been rounded to a narrower float, but not both: 0.1 must not match
+    # 0.10001 merely because float16 makes one number of the two.
     if is_known:
         return [letters, number, *(("narrowed", value) for value in narrowed(number))]
     return [letters, number, ("narrowed", number), *narrowed(number)]

@@ -1,9 +1,4 @@
-"""Any two-dimensional input as a pandas frame.
-
-A column as finite float64 numbers, with NaN for gaps.
-
-How an estimator shows itself in a notebook.
-"""
+"""What estimators and transformers share: reading a table and its numbers, and the HTML repr."""
 
 import math
 from collections import Counter
@@ -18,6 +13,9 @@ from sklearn.utils.validation import check_array, validate_data
 
 from sktorch_tab._utils.categories import distinct_values
 from sktorch_tab._utils.records import from_native, from_records, is_native, is_records
+
+# scikit-learn shows a tooltip only on a link, and the manual has no address to link to.
+_NO_PAGE = "about:blank"
 
 
 def as_pandas(X: Any) -> pd.DataFrame:
@@ -39,7 +37,7 @@ def _from_array(X: Any) -> pd.DataFrame:
     if not sparse.issparse(X):
         # Without `object`, NumPy would turn the numbers in rows of mixed types into text.
         X = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
-        # scikit-learn's errors for these two print the values, and errors end up in logs.
+        # scikit-learn's messages for these two errors print the data, which could reach a log.
         if X.ndim < 2:
             raise ValueError(
                 f"Expected a 2D array, a frame or records, but X has shape {X.shape}. Reshape "
@@ -61,7 +59,7 @@ def _checked(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def match_records(estimator: Any, X: Any, labels: Sequence[Any] | None = None) -> pd.DataFrame:
-    """Return records with the columns of fit. `labels` gives those that were not named by text."""
+    """Return records as a frame with the columns of `fit`: its feature names, or else `labels`."""
     if hasattr(estimator, "feature_names_in_"):
         labels = estimator.feature_names_in_.tolist()
     if labels is None:
@@ -83,7 +81,7 @@ def read_frame(estimator: BaseEstimator, X: Any, *, reset: bool) -> pd.DataFrame
 
 
 def _has_known_names(estimator: BaseEstimator, frame: pd.DataFrame) -> bool:
-    """scikit-learn's check takes longer than predicting a row, so it is left to explain faults."""
+    """A quick check of the names. scikit-learn's own takes longer than predicting one row."""
     known = getattr(estimator, "feature_names_in_", None)
     return known is not None and known.tolist() == frame.columns.tolist()
 
@@ -137,10 +135,6 @@ def _as_number(value: Any, name: Any) -> float:
             f"Column {name!r} should hold numbers, but holds {value!r}. Convert it first: see "
             "pandas.to_numeric, or the decimal, thousands and na_values options of read_csv."
         ) from None
-
-
-# scikit-learn shows a tooltip only on a link, and the manual has no address to link to.
-_NO_PAGE = "about:blank"
 
 
 class EstimatorWithTooltips(BaseEstimator):

@@ -1,9 +1,4 @@
-"""The frames of polars, pyarrow and other libraries as pandas frames.
-
-Dicts, lists of dicts and series as a pandas frame, with their values matched by name.
-
-A single row as its bare values. A pandas column costs more than a prediction from it does.
-"""
+"""Converting other libraries' frames, and records such as dicts and series, to pandas."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -19,15 +14,20 @@ from pandas.api.types import is_list_like
 EXACT_INTEGERS = 2**53
 # NumPy, pandas and pyarrow have no such integers.
 _WIDE_INTEGERS = (nw.Int128, nw.UInt128)
+# Values of exactly these types can be encoded one by one, without pandas' inference of a dtype.
+PLAIN_NUMBERS = frozenset([float, int, bool, np.float64, np.int64])
+PLAIN_LEVELS = PLAIN_NUMBERS | {str, type(None)}
+_SCALARS = PLAIN_LEVELS | {pd.Timestamp}
+_SHOWN = 10  # An error lists no more keys than this.
 
 
 def is_native(X: Any) -> bool:
-    """Return whether `X` is a frame of some library, be it a lazy one."""
+    """Return whether `X` is a frame of any library, eager or lazy."""
     return nw.dependencies.is_into_dataframe(X) or _is_arrow_stream(X) or _is_lazy(X)
 
 
 def from_native(X: Any, name: str = "X") -> pd.DataFrame:
-    """Return such a frame as pandas, with its names, and with every digit of its integers."""
+    """Convert such a frame to pandas, without rounding any integer."""
     if _is_lazy(X):
         raise TypeError(f"{name} is a lazy {type(X).__name__}. Pass {name}.collect() instead.")
     if nw.dependencies.is_into_dataframe(X):
@@ -37,15 +37,14 @@ def from_native(X: Any, name: str = "X") -> pd.DataFrame:
     wide = [label for label, dtype in native.schema.items() if dtype in _WIDE_INTEGERS]
     too_long = [label for label in wide if not _fits_int64(native[label])]
     for label in wide:
-        native = native.with_columns(
-            native[label].cast(nw.String if label in too_long else nw.Int64)
-        )
+        wanted = nw.String if label in too_long else nw.Int64
+        native = native.with_columns(native[label].cast(wanted))
     frame = native.to_pandas()
     for label in too_long:
         digits = native[label].to_list()
         frame[label] = np.array([None if text is None else int(text) for text in digits], object)
     for label, dtype in native.schema.items():
-        # Integers with a null come as floats, in which long identifiers run together.
+        # `to_pandas` makes floats of integers with nulls, which would merge long identifiers.
         if dtype in (nw.Int64, nw.UInt64) and (column := native[label]).null_count():
             values = column.fill_null(0).to_numpy()
             if label in frame and max(int(values.max()), -int(values.min())) > EXACT_INTEGERS:
@@ -78,11 +77,6 @@ def _is_arrow_stream(X: Any) -> bool:
 
 def _is_lazy(X: Any) -> bool:
     return hasattr(type(X), "collect")
-
-
-# An error lists no more keys than this.
-_SHOWN = 10
-_RECORD = Mapping | pd.Series
 
 
 def is_records(X: Any) -> bool:
@@ -122,7 +116,10 @@ def _has_text_keys(row: Any) -> bool:
 
 
 def _is_row(series: pd.Series, labels: Sequence[Any]) -> bool:
-    """A row is indexed by the columns. Numbers must match in full, as a column's index has any."""
+    """Return whether `series` is a row, indexed by column labels, rather than a column.
+
+    A column's own index is often numeric, so numeric labels count only if all of them match.
+    """
     if list(labels) == [series.name]:
         return False
     if series.index.dtype.kind in "iuf":
@@ -133,7 +130,7 @@ def _is_row(series: pd.Series, labels: Sequence[Any]) -> bool:
 def _from_rows(rows: Sequence[Any], labels: Sequence[Any] | None) -> pd.DataFrame:
     records = []
     for place, row in enumerate(rows):
-        if not isinstance(row, _RECORD):
+        if not isinstance(row, Mapping | pd.Series):
             raise TypeError(f"X mixes records with a {type(row).__name__}, at position {place}.")
         if isinstance(row, pd.Series) and not row.index.is_unique:
             repeated = row.index[row.index.duplicated()].unique().tolist()
@@ -188,7 +185,7 @@ def _column(label: Any, column: Any) -> Any:
 
 
 def _exact(values: list[Any]) -> Any:
-    """Keep long integers as objects. Beside a gap, pandas would round them to floats."""
+    """Keep long integers as objects. Next to a missing value, pandas would make floats of them."""
     kinds = set(map(type, values))
     may_round = len(kinds) > 1 and any(issubclass(kind, Integral) for kind in kinds)
     if may_round and any(isinstance(v, Integral) and abs(int(v)) > EXACT_INTEGERS for v in values):
@@ -205,19 +202,18 @@ def _lacking(subject: str, record: Mapping[Any, Any], labels: Sequence[Any]) -> 
     )
 
 
-# Values of these very types mean the same alone as they do in a column.
-PLAIN_NUMBERS = frozenset([float, int, bool, np.float64, np.int64])
-PLAIN_LEVELS = PLAIN_NUMBERS | {str, type(None)}
-_SCALARS = PLAIN_LEVELS | {pd.Timestamp}
-
-
 class OneRow:
-    """The `values` of a table of one row. `column` gives any of them as pandas would hold it."""
+    """A table of one row, as plain `values`. Making a frame would take longer than predicting.
+
+    `column` gives a value as a pandas series, for the encoders that need one.
+    """
 
     def __init__(
         self, labels: Sequence[Any], values: list[Any], frame: pd.DataFrame | None = None
     ) -> None:
-        self.labels, self.values, self.frame = labels, values, frame
+        self.labels = labels
+        self.values = values
+        self.frame = frame
         self.shape = 1, len(values)
 
     @classmethod

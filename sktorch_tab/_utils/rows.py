@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-CHUNK_VALUES = 2**18
+# What a module's `forward` takes, by keyword.
+Inputs = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,10 @@ class Ragged:
         for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
             yield self.values[start : start + length]
 
-    def chunks(self, n_values: int = CHUNK_VALUES, max_rows: int = 2**16) -> Iterator[Self]:
-        """Yield the rows in order, as many at a time as have `n_values` once they are padded."""
-        start, n_steps = 0, n_values // math.prod(self.values.shape[1:])
+    def chunks(self, n_values: int = 2**18, max_rows: int = 2**16) -> Iterator[Self]:
+        """Yield the rows in order, in chunks that hold at most `n_values` once they are padded."""
+        start = 0
+        n_steps = n_values // math.prod(self.values.shape[1:])
         while start < len(self):
             most = min(max_rows, n_steps // max(self.lengths[start], 1))
             longest = np.maximum.accumulate(self.lengths[start : start + most])
@@ -64,10 +66,6 @@ class Ragged:
         return array
 
 
-# What a module's `forward` takes, by keyword.
-Inputs = dict[str, Any]
-
-
 def take_inputs(inputs: Inputs, rows: Any) -> Inputs:
     """Return these rows of each input."""
     return {name: data[rows] for name, data in inputs.items()}
@@ -83,7 +81,8 @@ def batch_of(inputs: Inputs, rows: Any) -> dict[str, np.ndarray]:
     batch = take_inputs(inputs, rows)
     starts = {}
     if "tokens" in batch:
-        tokens, weights = batch["tokens"].packed(), batch["token_weights"].packed()
+        tokens = batch["tokens"].packed()
+        weights = batch["token_weights"].packed()
         starts = {"token_starts": tokens.starts.astype(tokens.values.dtype)}
         batch |= {"tokens": tokens.values, "token_weights": weights.values}
     return {n: d.padded() if isinstance(d, Ragged) else d for n, d in batch.items()} | starts

@@ -29,7 +29,7 @@ _RANGES = np.array(
         (3300, 9000, 700, 1900),
     ]
 )
-_MAIN_SEQUENCE = 3
+_MAIN_SEQUENCE = STAR_TYPES.index("Main Sequence")
 # Each spectral class, the temperature at which it starts, and its colour.
 _SPECTRA = (
     ("M", 0, "red"),

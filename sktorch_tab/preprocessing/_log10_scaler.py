@@ -1,4 +1,4 @@
-"""Logarithms that cope with zeros and gaps."""
+"""Logarithms that allow zeros and missing values."""
 
 from typing import Any, Self
 
@@ -61,10 +61,8 @@ class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, EstimatorWithTooltips)
         """Return the logarithms of `X`."""
         check_is_fitted(self, "floor_")
         frame = read_frame(self, X, reset=False)
-        columns = []
-        for (_, column), floor in zip(frame.items(), self.floor_, strict=True):
-            columns.append(_logarithms(column, floor))
-        return like_input(self, X, columns)
+        each = zip(frame.items(), self.floor_, strict=True)
+        return like_input(self, X, [_logarithms(column, floor) for (_, column), floor in each])
 
     def inverse_transform(self, X: Any) -> Any:
         """Return the values whose logarithms are `X`. Anything under the floor gives zero."""
@@ -86,12 +84,14 @@ class Log10Scaler(OneToOneFeatureMixin, TransformerMixin, EstimatorWithTooltips)
 
 
 def _logarithms(column: pd.Series, floor: float) -> np.ndarray:
-    values, knee = read_numbers(column, finite=False), 10 ** (floor + 1)
+    values = read_numbers(column, finite=False)
+    knee = 10 ** (floor + 1)  # Below this, a line down to the floor replaces the logarithm.
     logs = np.empty(len(values))
     # In blocks, so that the checks find each value still in the processor's cache.
     with np.errstate(divide="ignore", invalid="ignore"):
         for start in range(0, len(values), _BLOCK):
-            block, out = values[start : start + _BLOCK], logs[start : start + _BLOCK]
+            block = values[start : start + _BLOCK]
+            out = logs[start : start + _BLOCK]
             np.log10(block, out=out)
             if _check_not_negative(block, column) < knee:
                 low = np.flatnonzero(block < knee)

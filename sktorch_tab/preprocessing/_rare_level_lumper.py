@@ -1,4 +1,4 @@
-"""One shared level for all the rare ones."""
+"""One shared category for all the rare ones."""
 
 from numbers import Integral, Real
 from typing import Any, Self
@@ -25,29 +25,29 @@ DEFAULT_N_LEVELS = 5
 
 @public
 class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithTooltips):
-    """Keep the frequent levels of each column and merge the rest into one.
+    """Keep the frequent categories (levels) of each column and merge the rest into one.
 
-    Levels not seen in `fit` are merged too, unless they are a kept one in another form, such as
-    "RED" for "Red" or 2134 for "02134". Missing values stay missing, and are not a level.
-    A frame comes back as categories of text, so what follows reads levels: 7 and 7.0 give "7".
-    In an array, numbers that are kept stay numbers.
+    Categories not seen in `fit` are merged too, unless they are a kept one written differently,
+    such as "RED" for "Red" or 2134 for "02134". Missing values stay missing. A frame comes back
+    with categorical columns of text, so that no later step takes them for numbers: 7 and 7.0 give
+    "7". In an array, numbers that are kept stay numbers.
 
     Parameters
     ----------
     n_levels : int or None, default=5
-        How many of the most frequent levels to keep. Levels tied at the cut all stay.
+        How many of the most frequent categories to keep. Those tied at the cut all stay.
     min_frequency : int or float, default=None
-        Keep the levels that occur at least this often, instead: a count, or a share of the
+        Keep the categories that occur at least this often, instead: a count, or a share of the
         values that are present. An `n_levels` other than 5 or None beside it is an error.
     other_level : str, default="other"
-        The level that replaces the rest.
+        The category that replaces the rest.
 
     Attributes
     ----------
     levels_ : list of list of str
-        The levels kept in each column, the most frequent first.
+        The categories kept in each column, the most frequent first.
     exact_levels_ : list of list of str
-        The kept levels that take no other forms, because `fit` saw such a form as a rare level.
+        The kept categories that only match exactly, because `fit` saw a rare one much like them.
 
     Examples
     --------
@@ -68,11 +68,11 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
         self.other_level = other_level
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Count the levels of each column of `X`."""
+        """Count the categories of each column of `X`."""
         self._check_parameters()
         frame = read_frame(self, X, reset=True)
         counts = [count_categories(*distinct_values(column)) for _, column in frame.items()]
-        self.levels_ = [self._frequent_levels(own) for own in counts]
+        self.levels_ = [self._most_frequent(own) for own in counts]
         self.exact_levels_ = [
             exact_levels(kept, own.index.drop(kept))
             for kept, own in zip(self.levels_, counts, strict=True)
@@ -80,7 +80,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
         return self
 
     def transform(self, X: Any) -> Any:
-        """Return `X` with its rare and unseen levels replaced."""
+        """Return `X` with its rare and unseen categories replaced."""
         check_is_fitted(self)
         frame = read_frame(self, X, reset=False)
         exact: Any = getattr(self, "exact_levels_", [None] * len(self.levels_))  # Not in old files.
@@ -102,7 +102,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
             highest = None if isinstance(self.min_frequency, Integral) else 1
             check_scalar(self.min_frequency, "min_frequency", Real, min_val=0, max_val=highest)
 
-    def _frequent_levels(self, counts: pd.Series) -> list[str]:
+    def _most_frequent(self, counts: pd.Series) -> list[str]:
         counts = counts.sort_values(ascending=False, kind="stable")
         if self.min_frequency is None:
             kept = counts.rank(method="min", ascending=False) <= self.n_levels
@@ -114,15 +114,15 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
 
     def _lump(self, column: pd.Series, index: CategoryIndex, as_category: bool) -> Any:
         positions, values = distinct_values(column)
-        levels = list(dict.fromkeys([*index.levels, self.other_level]))
-        other = levels.index(self.other_level) + 1
+        categories = list(dict.fromkeys([*index.categories, self.other_level]))
+        other = categories.index(self.other_level) + 1
         found = [-1 if category_key(v) == MISSING else (index.find(v) or other) - 1 for v in values]
-        lumped = pd.Categorical.from_codes(found, levels)
+        lumped = pd.Categorical.from_codes(found, categories)
         if as_category:
-            return pd.Categorical.from_codes(lumped.codes[positions], levels, validate=False)
+            return pd.Categorical.from_codes(lumped.codes[positions], categories, validate=False)
         numbers_kept = [
-            value if level == category_key(value) and not isinstance(value, str | bytes) else level
-            for value, level in zip(values, lumped, strict=True)
+            value if key == category_key(value) and not isinstance(value, str | bytes) else key
+            for value, key in zip(values, lumped, strict=True)
         ]
         return np.array(numbers_kept, object)[positions]
 

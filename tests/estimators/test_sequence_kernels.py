@@ -224,7 +224,7 @@ def test_an_untrained_learnt_path_does_little_harm(parameters):
 
 @pytest.mark.quality
 def test_many_rows_are_solved_in_chunks_and_get_the_learnt_path(monkeypatch):
-    for name, value in {"EXACT_ROWS": 40, "JUDGED_ROWS": 150, "CHUNK_ROWS": 64}.items():
+    for name, value in {"EXACT_ROWS": 40, "VALIDATION_ROWS": 150, "CHUNK_ROWS": 64}.items():
         monkeypatch.setattr(read_out, name, value)
     monkeypatch.setattr(backend, "MIN_UPDATES", 30)
     (old, y), (new, y_new) = waves(320, 20, noise=1.1), waves(300, 20, seed=1, noise=1.1)

@@ -1,7 +1,4 @@
-"""The augmentation of images, and what makes up for its effect on a numeric target.
-
-The network for images.
-"""
+"""The convolutional network for images, and its augmentation."""
 
 import math
 from collections.abc import Sequence
@@ -25,9 +22,14 @@ from sktorch_tab._layers.members import (
 )
 from sktorch_tab._layers.tensors import KNEE, add_constants, bend
 
-# The most that augmentation turns (radians), zooms, skews and shifts (shares of the size) an image.
-TURN, ZOOM, SKEW, SHIFT = 0.15, 0.1, 0.12, 0.06
-# Distortions are small, so the weights that answer them must move faster than the others.
+POOLINGS = ("grid", "mean", "max", None)
+GRID = 4
+# The most that augmentation rotates (in radians), zooms, skews and shifts (as fractions) an image.
+TURN = 0.15
+ZOOM = 0.1
+SKEW = 0.12
+SHIFT = 0.06
+# The inputs of `Compensation` are small, so this factor speeds up its learning.
 COMPENSATION_GAIN = 30.0
 _IDENTITY = np.eye(3, 2)[..., None, None, None]
 
@@ -41,9 +43,7 @@ def distorted(x: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     cos, sin = (1 + ZOOM * zoom) * np.array([np.cos(TURN * turn), np.sin(TURN * turn)])
     maps = np.array([[cos, sin], [-sin, cos], [2 * SHIFT * right, 2 * SHIFT * down]])
     maps[:2] += rng.uniform(-SKEW, SKEW, maps[:2].shape)
-    changes = (
-        torch.from_numpy(maps - _IDENTITY).to(x, non_blocking=True).reshape(_IDENTITY.size, -1)
-    )
+    changes = torch.from_numpy(maps - _IDENTITY).to(x, non_blocking=True).flatten(0, 1).flatten(1)
     aspect = x.shape[2] / x.shape[3]
     maps[0, 1] /= aspect
     maps[1, 0] *= aspect
@@ -59,11 +59,12 @@ def distorted(x: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
 
 
 class Compensation(nn.Module):
-    """Learns how a distortion moves the outputs, so that the network need not ignore it.
+    """Learns how augmentation changes a numeric target, and undoes that in the outputs.
 
-    A shift adds to a position, and a zoom multiplies a size. Both are linear in the change of the
-    map, and affine in the outputs. Given outputs of shape (1, n_outputs, rows) for distorted
-    images and the changes, (6, rows), it returns the outputs for the images as they were.
+    A shift of the image adds to a position, and a zoom multiplies a size, so the label no longer
+    fits the augmented image. To first order, the correction is `sum_k d_k * (W_k @ outputs + b_k)`,
+    where d holds the six differences between the affine map and the identity. It maps outputs of
+    shape (1, n_outputs, rows) and d, (6, rows), to the outputs for the original images.
     """
 
     def __init__(self, n_outputs: int) -> None:
@@ -74,11 +75,6 @@ class Compensation(nn.Module):
     def forward(self, outputs: Tensor, changes: Tensor) -> Tensor:
         slopes = self.weight @ outputs.detach() + self.bias
         return outputs + COMPENSATION_GAIN * (slopes * changes[:, None]).sum(0)
-
-
-POOLINGS = ("grid", "mean", "max", None)
-GRID = 4
-_NORM_MOMENTUM = 0.1
 
 
 class ConvNet(MemberModule):
@@ -118,9 +114,9 @@ class ConvNet(MemberModule):
     center, spread : sequence of float, default=(0.0,) and (1.0,)
         Each channel is first scaled as `(pixel - center) / spread`.
     input_limit : float, default=None
-        If given, the scaled pixels are bent smoothly to within this far of zero.
+        If given, the scaled pixels are squashed smoothly to at most this size.
     knee : float, default=3.0
-        Beyond this, a pixel that is bent grows like its logarithm.
+        Beyond this, a squashed pixel grows like its logarithm.
     output_bias : sequence of float, default=None
     seed : int, default=None
         Fixes the weights, dropout and augmentation. None uses torch's global generator.
@@ -164,11 +160,17 @@ class ConvNet(MemberModule):
         super().__init__()
         if pooling not in POOLINGS:
             raise ValueError(f"pooling must be one of {list(POOLINGS)}. Got {pooling!r}.")
-        generator, (n_channels, *size) = make_generator(seed), image_shape
-        self.pooling, self.activation, self.augment = pooling, activation, augment
-        self.input_limit, self.knee = input_limit, knee
-        self.flat_gain, self.grey_gain = flat_gain, grey_gain
-        self.mean_gain, self.place_gain = mean_gain, place_gain
+        generator = make_generator(seed)
+        n_channels, *size = image_shape
+        self.pooling = pooling
+        self.activation = activation
+        self.augment = augment
+        self.input_limit = input_limit
+        self.knee = knee
+        self.flat_gain = flat_gain
+        self.grey_gain = grey_gain
+        self.mean_gain = mean_gain
+        self.place_gain = place_gain
         self.compensation = Compensation(n_outputs) if compensate else None
         self._rng = np.random.default_rng(draw_seed(generator))
         add_constants(
@@ -176,9 +178,12 @@ class ConvNet(MemberModule):
             center=torch.tensor(center).float()[:, None, None],
             spread=torch.tensor(spread).float()[:, None, None],
         )
-        widths, halvings = [n_channels, *conv_channels], n_halvings(size, grid) if pooling else 0
+        widths = [n_channels, *conv_channels]
+        # The layers with stride 2 are spread evenly over the depth.
+        halvings = n_halvings(size, grid) if pooling else 0
         strided = {place * len(conv_channels) // halvings for place in range(halvings)}
-        self.convs, self.norms = nn.ModuleList(), nn.ModuleList()
+        self.convs = nn.ModuleList()
+        self.norms = nn.ModuleList()
         for depth, (n_in, n_out) in enumerate(pairwise(widths)):
             strides = [2 if depth in strided and side > grid else 1 for side in size]
             padding = kernel_size // 2 if pooling else 0
@@ -227,7 +232,7 @@ class ConvNet(MemberModule):
     def _scaled(self, X: Tensor) -> Tensor:
         if X.dtype != torch.uint8:
             return bend((X - self.center) / self.spread, self.input_limit, self.knee)
-        # Bytes have few values, and looking one up is faster than bending it.
+        # uint8 has only 256 values, so a look-up table is faster than scaling every pixel.
         table = self._scaled(torch.arange(256, device=X.device))
         return table.expand(*X.shape[:3], -1).gather(3, X.long())
 
@@ -258,9 +263,9 @@ def _with_gains(x: Tensor, axes: tuple[int, ...], mean_gain: float, rest_gain: f
 
 
 class _BatchNorm(nn.BatchNorm2d):
-    """Batch normalisation whose statistics start as plain means, so that short runs can use them.
+    """Batch normalisation whose running statistics are plain means over the first batches.
 
-    Maps (rows, channels, height, width) to the same.
+    torch's moving average starts at mean 0 and variance 1, which a short training never forgets.
     """
 
     # Counted here, because reading torch's own count would stall a GPU.
@@ -273,11 +278,11 @@ class _BatchNorm(nn.BatchNorm2d):
             return functional.batch_norm(x, *state, eps=self.eps)
         if self.training:
             self._n_batches += 1
-            self.momentum = max(_NORM_MOMENTUM, 1 / self._n_batches)
+            self.momentum = max(0.1, 1 / self._n_batches)  # It ends at torch's default.
         return super().forward(x)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        # Loaded statistics are past their start, and the next batch must not replace them.
+        # Otherwise the next batch would count as the first, and overwrite the loaded statistics.
         self._n_batches = math.inf
         super()._load_from_state_dict(*args, **kwargs)
 

@@ -1,6 +1,6 @@
-"""Sequences of shape (rows, steps, features), which are padded at the end and may have gaps.
+"""The trained network for sequences, and operations on padded batches.
 
-The learnt network for sequences.
+A batch has shape (rows, steps, features). NaN marks both missing values and padding at the end.
 """
 
 from collections.abc import Sequence
@@ -25,6 +25,13 @@ from sktorch_tab._layers.members import (
 from sktorch_tab._layers.tensors import KNEE, add_constants, bend, full_precision
 
 GAP_REACH = 8
+POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "last": ()}
+# The most that augmentation stretches a sequence, as a fraction of its length.
+STRETCH = 0.25
+# The most that it shifts a sequence in time and rescales its values, as fractions too.
+JITTER = 0.05
+# Resampling would blur a sequence whose mean squared difference exceeds this part of its variance.
+MAX_ROUGHNESS = 0.5
 
 
 def lengths_of(X: Tensor) -> Tensor:
@@ -39,8 +46,13 @@ def valid_steps(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 def filled(X: Tensor, reach: int) -> tuple[Tensor, Tensor]:
-    """Return `X` with each gap filled from `reach` steps on either side, and the lengths."""
-    present, lengths = ~X.isnan(), lengths_of(X)
+    """Return `X` without NaN, and the lengths.
+
+    A missing value becomes the mean of the values within `reach` steps, weighted by
+    `0.25**distance`, or zero if there are none.
+    """
+    present = ~X.isnan()
+    lengths = lengths_of(X)
     x = X.masked_fill(~present, 0)
     if may_look(X) and (present == valid_steps(X, lengths)).all():
         return x[:, : int(lengths.max())], lengths
@@ -53,7 +65,7 @@ def filled(X: Tensor, reach: int) -> tuple[Tensor, Tensor]:
 
 
 def may_look(X: Tensor) -> bool:
-    """Looking at values would stall a GPU, and fix a branch in an exported graph."""
+    """Return whether code may branch on values. That stalls a GPU, and cannot be exported."""
     return X.is_cpu and not torch.compiler.is_exporting()
 
 
@@ -62,19 +74,10 @@ def changes_of(x: Tensor) -> Tensor:
     return x - torch.cat([x[:, :1], x], 1)[:, :-1]
 
 
-def steps_at(x: Tensor, places: Tensor, lengths: Tensor) -> Tensor:
-    """Return the steps at `places`, of shape (rows or 1, n). Beyond an end is that end again."""
-    places = places.clamp(min=0).minimum(lengths[:, None] - 1)
-    return x.gather(1, places[..., None].expand(-1, -1, x.shape[2]))
-
-
-POOLINGS = {"mean_max": ("mean", "max"), "mean": ("mean",), "max": ("max",), "last": ()}
-KERNEL_SIZE = 7
-# The most that augmentation stretches and shifts a sequence, as shares of its length, and
-# rescales it.
-STRETCH, SHIFT, GAIN = 0.25, 0.05, 0.05
-# Resampling would blur a sequence whose squared changes exceed this share of its variance.
-MAX_ROUGHNESS = 0.5
+def steps_at(x: Tensor, positions: Tensor, lengths: Tensor) -> Tensor:
+    """Return the steps at `positions`, (rows or 1, n), which are clipped to each row's ends."""
+    positions = positions.clamp(min=0).minimum(lengths[:, None] - 1)
+    return x.gather(1, positions[..., None].expand(-1, -1, x.shape[2]))
 
 
 class BiLSTM(MemberModule):
@@ -108,11 +111,11 @@ class BiLSTM(MemberModule):
     augment : bool, default=False
         Whether training stretches, shifts and rescales each sequence a little.
     input_limit : float, default=None
-        If given, the features and their changes are bent smoothly to within this far of zero.
+        If given, the features and their changes are squashed smoothly to at most this size.
     knee : float, default=3.0
-        Beyond this, a value that is bent grows like its logarithm.
+        Beyond this, a squashed value grows like its logarithm.
     gap_reach : int, default=8
-        From how many steps on either side a gap is filled.
+        From how many steps on either side a missing value is filled.
     output_bias : sequence of float, default=None
     seed : int, default=None
         Fixes the weights, dropout and augmentation. None uses torch's global generator.
@@ -138,7 +141,7 @@ class BiLSTM(MemberModule):
         hidden_size: int = 32,
         n_layers: int = 1,
         conv_channels: Sequence[int] = (),
-        kernel_size: int = KERNEL_SIZE,
+        kernel_size: int = 7,
         n_halvings: int = 0,
         change_gains: Sequence[float] | None = None,
         pooling: str = "mean_max",
@@ -159,8 +162,12 @@ class BiLSTM(MemberModule):
         widths = [n_features * (2 if change_gains else 1), *conv_channels]
         gains = torch.tensor(change_gains).float() if change_gains else None
         add_constants(self, change_gains=gains)
-        self.pooling, self.activation, self.augment = pooling, activation, augment
-        self.input_limit, self.knee, self.gap_reach = input_limit, knee, gap_reach
+        self.pooling = pooling
+        self.activation = activation
+        self.augment = augment
+        self.input_limit = input_limit
+        self.knee = knee
+        self.gap_reach = gap_reach
         self._rng = np.random.default_rng(draw_seed(generator))
         self.convs = nn.ModuleList(
             _MaskedConv(*pair, kernel_size, 2 if depth < n_halvings else 1, generator)
@@ -189,7 +196,7 @@ class BiLSTM(MemberModule):
         """Return logits of shape (1, n_outputs, rows)."""
         x, lengths = filled(bend(X, self.input_limit, self.knee), self.gap_reach)
         if self.training and self.augment:
-            x, lengths = self._distorted(x, lengths)
+            x = self._distorted(x, lengths)
         if self.change_gains is not None:
             changes = self.change_gains * changes_of(x)
             x = torch.cat([x, bend(changes, self.input_limit, self.knee)], 2)
@@ -198,7 +205,7 @@ class BiLSTM(MemberModule):
             x = ACTIVATIONS[self.activation](x)
         # Under autocast, cuDNN would run the LSTM in float16, whose gradients vanish unscaled.
         with full_precision(X):
-            states, last = self._read(x.to(X.dtype), lengths)
+            states, last = self._run_lstm(x.to(X.dtype), lengths)
         valid = valid_steps(x, lengths)
         steps = torch.cat([states, x.to(states.dtype)], 2) if self.convs else states
         pooled = [
@@ -210,7 +217,7 @@ class BiLSTM(MemberModule):
         return self.dense(self.dense.dropout(torch.cat(pooled or [last], 1)).T[None])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A copy's weights lie apart, and cuDNN needs those of each LSTM in one block."""
+        """Make each LSTM's weights contiguous again after copying, as cuDNN needs."""
         super().__setstate__(state)
         for module in self.modules():
             if isinstance(module, nn.LSTM):
@@ -222,40 +229,42 @@ class BiLSTM(MemberModule):
         module.back = nn.ModuleList(map(_NativeLSTM, module.back))
         return module
 
-    def _distorted(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def _distorted(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Shift and rescale each sequence, and stretch it if it is smooth enough to resample."""
-        draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1, 1))).to(
-            x, non_blocking=True
-        )
-        valid, last = valid_steps(x, lengths), lengths[:, None, None] - 1
+        draws = torch.from_numpy(self._rng.uniform(-1, 1, (4, len(x), 1, 1)))
+        stretch, curve, shift, gain = draws.to(x, non_blocking=True)
+        valid = valid_steps(x, lengths)
+        last = lengths[:, None, None] - 1
         centred = (x - (x * valid).sum(1, keepdim=True) / (last + 1)) * valid
         jumps = (x.diff(dim=1) * valid[:, 1:]).square().sum((1, 2), keepdim=True)
         smooth = jumps < MAX_ROUGHNESS * centred.square().sum((1, 2), keepdim=True)
         steps = torch.arange(x.shape[1], device=x.device)[:, None]
         along = steps.to(x.dtype) / last.clamp(min=1)
-        warp = STRETCH * (draws[0] * (along - 0.5) + draws[1] * along * (1 - along))
-        at = steps + (SHIFT * draws[2] * last).round() + warp * last * smooth
+        warp = STRETCH * (stretch * (along - 0.5) + curve * along * (1 - along))
+        at = steps + (JITTER * shift * last).round() + warp * last * smooth
         at = at.clamp(min=0).minimum(last).expand_as(x)
         x = x.gather(1, at.floor().long()).lerp(x.gather(1, at.ceil().long()), at.frac())
-        return x * (1 + GAIN * draws[3]), lengths
+        return x * (1 + JITTER * gain)
 
-    def _read(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def _run_lstm(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Return both directions' states at each step, and their final states.
 
         Each sequence is reversed within its own length, so padding comes last either way.
         """
-        steps, ends = torch.arange(x.shape[1], device=x.device), lengths[:, None] - 1
+        steps = torch.arange(x.shape[1], device=x.device)
+        ends = lengths[:, None] - 1
         mirror = torch.where(steps <= ends, ends - steps, steps)[..., None]
         for depth, (ahead, back) in enumerate(zip(self.ahead, self.back, strict=True)):
             x = self.dense.dropout(x) if depth else x
-            forth, backwards = ahead(x)[0], back(x.gather(1, mirror.expand_as(x)))[0]
+            forth = ahead(x)[0]
+            backwards = back(x.gather(1, mirror.expand_as(x)))[0]
             x = torch.cat([forth, backwards.gather(1, mirror.expand_as(backwards))], 2)
         final = forth.gather(1, ends[..., None].expand(-1, 1, forth.shape[2]))[:, 0]
         return x, torch.cat([final, x[:, 0, forth.shape[2] :]], 1)
 
 
 class _MaskedConv(nn.Module):
-    """A convolution over time and batch normalisation, both blind to the padding.
+    """A convolution over time and batch normalisation, both of which ignore the padding.
 
     Maps (rows, steps, n_in) and lengths to (rows, steps / stride, n_out) and lengths.
     """
@@ -265,7 +274,7 @@ class _MaskedConv(nn.Module):
     ) -> None:
         super().__init__()
         self.stride = stride
-        # In two dimensions, because only those have fast kernels with the channels last.
+        # Conv2d, because Conv1d has no fast implementation for channels-last memory.
         shape = (1, size), (1, stride), (0, size // 2)
         self.conv = seeded(nn.Conv2d, n_in, n_out, *shape, bias=False, generator=generator)
         self.norm: Any = nn.BatchNorm1d(n_out)
@@ -276,10 +285,8 @@ class _MaskedConv(nn.Module):
         flat = x.flatten(0, 1)
         if not self.training or (x.is_cpu and len(flat) > 1 and lengths.min() == x.shape[1]):
             return self.norm(flat).view_as(x), lengths
-        norm, weights = (
-            self.norm,
-            valid_steps(x, lengths).flatten(0, 1) / lengths.sum().to(self.norm.weight),
-        )
+        norm = self.norm
+        weights = valid_steps(x, lengths).flatten(0, 1) / lengths.sum().to(norm.weight)
         mean = (flat * weights).sum(0)
         variance = ((flat - mean).square() * weights).sum(0)
         for running, value in [(norm.running_mean, mean), (norm.running_var, variance)]:

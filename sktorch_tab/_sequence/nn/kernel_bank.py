@@ -1,25 +1,31 @@
 """Random dilated kernels, and the statistics of their outputs over time.
 
-The idea is that of MiniRocket and MultiRocket (Dempster, Schmidt and Webb 2021; Tan et al. 2022).
+This follows MiniRocket and MultiRocket (Dempster, Schmidt and Webb 2021; Tan et al. 2022). Each
+kernel is a random filter that is never trained. Its threshold is its output at a random position
+of the training data, and its main feature is the proportion of positions above that threshold.
 """
 
 import torch
 from torch import Tensor, nn
 
-# A threshold is a ramp, this wide in typical distances from it. Unlike a step, it keeps rounding
-# errors small, so that a row's answer is the same in every number format and in ONNX.
-RAMP_WIDTH, MIN_RAMP_WIDTH = 0.05, 3e-4
+# A hard threshold would turn a rounding error into a jump, and predictions would differ between
+# float32, float64 and ONNX. So it is a clipped line, whose half-width is this fraction of the
+# outputs' typical distance from the threshold.
+THRESHOLD_WIDTH = 0.05
+MIN_THRESHOLD_WIDTH = 3e-4
 
 
 class KernelBank(nn.Module):
-    """Layers of kernels. A layer has one dilation, and reads `n_picks` of the input's columns.
+    """Layers of `n_kernels` kernels. A layer has one dilation, and reads `n_picks` input columns.
 
-    The columns hold all rows end to end: (columns, rows * steps). The taps point into them:
-    (layers, taps, rows, places). The result has shape (rows, width), and holds for every
-    kernel the share of the steps above its threshold. Some kernels add where those steps lie, their
-    peak, or their mean distance from the threshold.
+    `columns` holds all sequences end to end: (columns, rows * steps). `taps` indexes its second
+    axis: (layers, taps, rows, positions). The result has shape (rows, features). Every kernel
+    gives the proportion of positions above its threshold. In addition, `n_placed` kernels tell
+    where in the sequence those positions lie, `n_peaks` give their maximum, and `n_sizes` give
+    their mean absolute distance from the threshold.
 
-    A kernel is blind to a patch's level if `centres`, and also to its size if `min_size` is set.
+    A patch is the values under a kernel. With `centres`, its mean is subtracted. With `min_size`,
+    it is divided by `sqrt(mean square + min_size**2)`, so that only its shape counts.
     """
 
     columns: Tensor
@@ -39,49 +45,49 @@ class KernelBank(nn.Module):
     ) -> None:
         super().__init__()
         self.counts = n_kernels, 2 * n_placed, n_peaks, n_sizes
-        self.n_placed, self.n_peaks, self.n_sizes = n_placed, n_peaks, n_sizes
-        self.centres, self.min_size = centres, min_size
+        self.n_placed = n_placed
+        self.n_peaks = n_peaks
+        self.n_sizes = n_sizes
+        self.centres = centres
+        self.min_size = min_size
         self.register_buffer("columns", torch.zeros(n_layers, n_picks, dtype=torch.int64))
-        # The last input is a constant, which meets the threshold.
+        # The last input is a constant one, whose weight is minus the threshold.
         shape = n_layers, n_taps * n_picks + 1, n_kernels
         self.register_buffer("weight", torch.zeros(shape, dtype=torch.float32))
         self.views = [n_layers * n for n in self.counts if n]
 
     def forward(self, columns: Tensor, taps: Tensor, windows: Tensor) -> Tensor:
-        """`windows` weigh the places of each row in three ways: (rows, 3, places)."""
+        """`windows`, (rows, 3, positions), are pooling weights: a constant and two cosines."""
         outputs = self._patches(columns, taps).mT.bmm(self.weight).unflatten(1, taps.shape[2:])
-        peaks = [outputs[..., : self.n_peaks].amax(2)] if self.n_peaks else []
-        sizes = (
-            [(windows[:, :1] @ outputs[..., -self.n_sizes :].abs())[:, :, 0]]
-            if self.n_sizes
-            else []
-        )
+        extremes = []
+        if self.n_peaks:
+            extremes.append(outputs[..., : self.n_peaks].amax(2))
+        if self.n_sizes:
+            extremes.append((windows[:, :1] @ outputs[..., -self.n_sizes :].abs())[:, :, 0])
         above = outputs.clamp_(-1, 1)
         if self.n_placed:
-            shares, placed = (windows @ above).split([1, 2], 2)
-            pooled = [shares, placed[..., : self.n_placed].flatten(2)]
+            proportions, placed = (windows @ above).split([1, 2], 2)
+            pooled = [proportions, placed[..., : self.n_placed].flatten(2)]
         else:
             pooled = [windows[:, :1] @ above]
-        # The arcsine gives a change in a rare event as much room as one in a common event.
+        # The arcsine stabilises the variance of a proportion, so that rare events count too.
         pooled[0] = (0.999 * pooled[0][:, :, 0]).asin()
-        return torch.cat(
-            [values.transpose(0, 1).flatten(1) for values in pooled + peaks + sizes], 1
-        )
+        return torch.cat([values.transpose(0, 1).flatten(1) for values in pooled + extremes], 1)
 
     def draw(
         self, columns: Tensor, taps: Tensor, picks: Tensor, generator: torch.Generator
     ) -> None:
-        """Draw the kernels, and set each threshold to the output at one of the places of `taps`."""
-        (n_layers, n_taps), n_picks = taps.shape[:2], picks.shape[1]
+        """Draw the kernels, and set each threshold to the output at a random position of `taps`."""
+        n_layers, n_picks = picks.shape
         self.columns.copy_(picks)
 
         def uniform(*shape: int) -> Tensor:
             return torch.rand(shape, generator=generator, dtype=torch.float32)
 
         n_kernels = self.weight.shape[2]
-        shape = n_layers, 1, n_taps, n_kernels
+        shape = n_layers, 1, taps.shape[1], n_kernels
         shapes = torch.randn(shape, generator=generator, dtype=torch.float32)
-        # A kernel adds or subtracts some of the picks, and more often few than many.
+        # A kernel adds or subtracts a log-uniform number of its layer's columns.
         n_used = ((n_picks + 1) ** uniform(n_layers, 1, 1, n_kernels)).floor()
         draws = uniform(n_layers, n_picks, 1, n_kernels)
         signs = (uniform(*draws.shape) - 0.5).sign() * (draws.argsort(1) < n_used)
@@ -92,13 +98,13 @@ class KernelBank(nn.Module):
         chosen = (uniform(n_layers, 1, n_kernels) * outputs.shape[1]).long()
         thresholds = outputs.gather(1, chosen)
         typical = (outputs - thresholds).abs().sqrt().mean(1, keepdim=True).square()
-        widths = (RAMP_WIDTH * typical).clamp(min=MIN_RAMP_WIDTH)
+        widths = (THRESHOLD_WIDTH * typical).clamp(min=MIN_THRESHOLD_WIDTH)
         self.weight.copy_(torch.cat([kernels, -thresholds], 1) / widths)
 
     def _patches(self, columns: Tensor, taps: Tensor) -> Tensor:
-        """Return what the kernels see, of shape (layers, inputs, rows * places)."""
-        picked, at = columns[self.columns], taps.flatten(1)[:, None]
-        patches = picked.gather(2, at.expand(-1, picked.shape[1], -1))
+        """Return the kernels' inputs, of shape (layers, inputs, rows * positions)."""
+        picked = columns[self.columns]
+        patches = picked.gather(2, taps.flatten(1)[:, None].expand(-1, picked.shape[1], -1))
         patches = patches.unflatten(2, (taps.shape[1], -1))
         if self.centres:
             patches = patches - patches.mean(2, keepdim=True)

@@ -1,7 +1,4 @@
-"""A path for sequences whose features are fixed, so that its read-out can be solved for.
-
-The default network for sequences.
-"""
+"""The default network for sequences: fixed random features under a linear read-out."""
 
 import math
 from collections.abc import Sequence
@@ -24,26 +21,31 @@ from sktorch_tab._sequence.nn.bilstm import (
 )
 from sktorch_tab._sequence.nn.kernel_bank import KernelBank
 
-# So many kernel outputs are made at a time, which then stay in the processor's cache.
-CACHED_OUTPUTS, GPU_OUTPUTS = 2**20, 2**26
-SAMPLE_PLACES, SAMPLE_STEPS = 128, 4096
-# The weight that a view has before the rows are seen: shares, places, peaks and sizes for
-# each bank, and then an outline's values and its waves.
-BANK_PRIORS, OUTLINE_PRIORS = (1.0, 0.3, 0.2, 0.2), (0.05, 0.15)
-# For a target that is nearly linear in the outlines, the factors on their values and on the rest.
+# How many kernel outputs are computed at a time. On a CPU, they then stay in the cache.
+CPU_OUTPUTS = 2**20
+GPU_OUTPUTS = 2**26
+SAMPLE_POSITIONS = 128  # The positions among which the kernels' thresholds are drawn.
+SAMPLE_STEPS = 4096  # How many steps of that sample are summarised at a time.
+# The prior weights of the views. A bank has up to four, in the order of `KernelBank.counts`.
+# A summary has two: its values, and their random Fourier features.
+BANK_PRIORS = (1.0, 0.3, 0.2, 0.2)
+SUMMARY_PRIORS = (0.05, 0.15)
+# A second prior suits targets that are linear in the summaries. It multiplies the weights of
+# their values by the first factor, and all other weights by the second.
 LINEAR_PRIORS = (300.0, 0.01)
 
 
 class KernelNetwork(MemberModule):
     """Fixed features of sequences, and a linear read-out. The input is that of `BiLSTM`.
 
-    The features fall into views, each of which is weighed as a whole. Some come from `banks`,
-    which has for each `KernelBank` its arguments and whether it reads changes. The others come
-    from three outlines: the sequence resampled to `n_points`, its `n_last` steps, and its moments.
+    The features fall into views: groups of one kind that share a weight. Some come from `banks`,
+    which tells for each `KernelBank` whether it reads first differences, and its arguments. The
+    others come from three summaries (`outlines`): the sequence resampled to `n_points`, its
+    `n_last` steps, and its moments. Each summary also has `n_waves` random Fourier features.
 
-    Every `stride`th step has kernels centred on it. `n_smoothings` copies of the input are each
-    twice as smooth as the one before. Inputs beyond `input_limit` are bent, and features are cut
-    off at `feature_limit` deviations.
+    Kernels are applied at every `stride`th step, to the input or to one of `n_smoothings` ever
+    smoother versions of it. Inputs beyond `input_limit` are compressed, and the standardised
+    features are clipped at `feature_limit`. A feature is `(statistic - center) * gain * share`.
     """
 
     outputs_per_input = 64
@@ -73,17 +75,22 @@ class KernelNetwork(MemberModule):
         seed: int | None = None,
     ) -> None:
         super().__init__()
-        self.stride, self.n_smoothings, self.gap_reach = stride, n_smoothings, gap_reach
-        self.n_points, self.n_last = n_points, n_last
-        self.input_limit, self.feature_limit = input_limit, feature_limit
+        self.stride = stride
+        self.n_smoothings = n_smoothings
+        self.gap_reach = gap_reach
+        self.n_points = n_points
+        self.n_last = n_last
+        self.input_limit = input_limit
+        self.feature_limit = feature_limit
         self.reads_changes = [reads for reads, _ in banks]
         self.banks: Any = nn.ModuleList(
             KernelBank(len(dilations), n_taps, **own) for _, own in banks
         )
-        self.dilations, taps = list(dilations), torch.arange(n_taps) - n_taps // 2
+        self.dilations = list(dilations)
+        taps = torch.arange(n_taps) - n_taps // 2
         add_constants(self, offsets=torch.tensor(dilations)[:, None] * taps)
         widths = n_points * n_features, n_last * n_features, 4 * n_features + 1
-        self.outlines: Any = nn.ModuleList(_Outline(width, n_waves) for width in widths)
+        self.outlines: Any = nn.ModuleList(_FourierFeatures(width, n_waves) for width in widths)
         self.views = [width for part in (*self.banks, *self.outlines) for width in part.views]
         for name in ("center", "gain", "share"):
             self.register_buffer(name, torch.zeros(sum(self.views), dtype=torch.float32))
@@ -99,26 +106,26 @@ class KernelNetwork(MemberModule):
 
     @property
     def priors(self) -> Tensor:
-        """The weight of each view before the rows are seen: as a rule, and for a linear target."""
+        """Two rows of prior weights for the views: the usual one, and one for linear targets."""
         of_banks = [
             prior
             for bank in self.banks
             for prior, count in zip(BANK_PRIORS, bank.counts, strict=True)
             if count
         ]
-        usual = torch.tensor([*of_banks, *OUTLINE_PRIORS * len(self.outlines)])
+        usual = torch.tensor([*of_banks, *SUMMARY_PRIORS * len(self.outlines)])
         factors = [*LINEAR_PRIORS[1:] * len(of_banks), *LINEAR_PRIORS * len(self.outlines)]
         return torch.stack([usual, usual * torch.tensor(factors)]) / usual.sum()
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return outputs of shape (1, n_outputs, rows)."""
-        # Three digits are too few for the thresholds.
+        # bfloat16 is too coarse for comparing outputs with their thresholds.
         with full_precision(X):
             features = self.standardized(self.statistics(X)) * self.share
             return self.dense(self.dense.dropout(features).T[None])
 
     def standardized(self, statistics: Tensor) -> Tensor:
-        """Return `statistics` in deviations from their usual values. They are overwritten."""
+        """Standardise and clip `statistics` in place, and return them."""
         limit = self.feature_limit
         return statistics.sub_(self.center).mul_(self.gain).clamp_(-limit, limit)
 
@@ -127,100 +134,107 @@ class KernelNetwork(MemberModule):
         if torch.compiler.is_exporting():
             return self._statistics(X)
         lengths = lengths_of(X) if may_look(X) else torch.full((len(X),), X.shape[1])
-        # Rows of like lengths go together, so that little time is spent on padding.
+        # Rows of similar length are computed together, so that little time is spent on padding.
         lengths, order = lengths.sort(descending=True, stable=True)
-        n_places = (CACHED_OUTPUTS if X.is_cpu else GPU_OUTPUTS) // self.banks[0].views[0]
-        statistics, start = X.new_empty(len(X), len(self.center)), 0
+        n_positions = (CPU_OUTPUTS if X.is_cpu else GPU_OUTPUTS) // self.banks[0].views[0]
+        statistics = X.new_empty(len(X), len(self.center))
+        start = 0
         while start < len(X):
             longest = int(lengths[start])
-            rows = order[start : start + max(1, n_places * self.stride // longest)]
+            rows = order[start : start + max(1, n_positions * self.stride // longest)]
             statistics[rows] = self._statistics(X[rows, :longest])
             start += len(rows)
         return statistics
 
     def draw(self, X: Tensor, generator: torch.Generator) -> None:
-        """Draw the kernels and the waves, to suit a few sample sequences."""
+        """Draw the kernels and the Fourier features, scaled to the sample sequences `X`."""
         x, lengths = self._cleaned(X)
-        columns, n_features = self._columns(x, lengths), x.shape[2]
-        # Kernels are wasted on a feature that is zero, and most on one that never moves.
-        moves, exists = (
+        columns = self._columns(x, lengths)
+        # A kernel gives nothing on an all-zero feature, and a centring one nothing on a constant.
+        varies, is_nonzero = (
             (values * valid_steps(x, lengths)).abs().amax((0, 1)) > 1e-4
             for values in (changes_of(x), x)
         )
-        # Every other layer reads a copy that is smooth enough to lose nothing between its taps.
-        dilations = torch.tensor(self.dilations)
-        smoothings = dilations.log2().long().clamp(max=self.n_smoothings)
+        # A dilated kernel skips the steps between its taps. So every second layer reads a version
+        # of the input that is smoothed over that distance.
+        smoothings = torch.tensor(self.dilations).log2().long().clamp(max=self.n_smoothings)
         smoothings[::2] = 0
-        shares = torch.rand(len(x), math.ceil(SAMPLE_PLACES / len(x)), generator=generator)
-        taps = self._taps((shares * lengths[:, None]).long(), lengths, x.shape[1])
+        along = torch.rand(len(x), math.ceil(SAMPLE_POSITIONS / len(x)), generator=generator)
+        taps = self._taps((along * lengths[:, None]).long(), lengths, x.shape[1])
         for bank, reads_changes in zip(self.banks, self.reads_changes, strict=True):
-            odds = torch.where(moves if bank.centres else exists, 1.0, 1e-6).expand(
-                len(dilations), -1
-            )
+            odds = torch.where(varies if bank.centres else is_nonzero, 1.0, 1e-6)
+            odds = odds.expand(len(self.dilations), -1)
             picks = odds.multinomial(bank.columns.shape[1], generator=generator)
-            picks += 0 if reads_changes else n_features * (1 + smoothings[:, None])
+            picks += 0 if reads_changes else x.shape[2] * (1 + smoothings[:, None])
             bank.draw(columns, taps, picks, generator)
         n_rows = math.ceil(SAMPLE_STEPS / x.shape[1])
-        each = map(self._outlines, x.split(n_rows), lengths.split(n_rows), strict=True)
+        each = map(self._summaries, x.split(n_rows), lengths.split(n_rows), strict=True)
         for outline, values in zip(self.outlines, zip(*each, strict=True), strict=True):
             outline.draw(torch.cat(values), outline is self.outlines[-1], generator)
 
     def _statistics(self, X: Tensor) -> Tensor:
         x, lengths = self._cleaned(X)
-        columns, ends = self._columns(x, lengths), lengths[:, None] - 1
-        places = torch.arange(0, x.shape[1], self.stride, device=x.device)
-        inside, angles = places <= ends, math.pi * (places.to(x.dtype) + 0.5) / (ends + 1)
+        columns = self._columns(x, lengths)
+        ends = lengths[:, None] - 1
+        positions = torch.arange(0, x.shape[1], self.stride, device=x.device)
+        inside = positions <= ends
+        angles = math.pi * (positions.to(x.dtype) + 0.5) / (ends + 1)
         windows = torch.stack([torch.ones_like(angles), angles.cos(), (2 * angles).cos()], 1)
         windows = windows * (inside.to(x.dtype) / inside.sum(1, keepdim=True))[:, None]
-        # Padding repeats the first place, which leaves the peaks as they are.
-        taps = self._taps(places * inside, lengths, x.shape[1])
+        # Positions in the padding read position 0 again, so that they cannot change a maximum.
+        taps = self._taps(positions * inside, lengths, x.shape[1])
         pooled = [bank(columns, taps, windows) for bank in self.banks]
-        outlines = zip(self.outlines, self._outlines(x, lengths), strict=True)
+        outlines = zip(self.outlines, self._summaries(x, lengths), strict=True)
         return torch.cat(pooled + [outline(values) for outline, values in outlines], 1)
 
-    def _taps(self, places: Tensor, lengths: Tensor, n_steps: int) -> Tensor:
-        """Return the steps that kernels at `places` read. Beyond an end is that end again."""
-        steps = (places + self.offsets[:, :, None, None]).clamp(min=0).minimum(lengths[:, None] - 1)
-        return steps + n_steps * torch.arange(lengths.shape[0], device=places.device)[:, None]
+    def _taps(self, positions: Tensor, lengths: Tensor, n_steps: int) -> Tensor:
+        """Return the indices that kernels at `positions` read, clipped to each sequence's ends."""
+        steps = (
+            (positions + self.offsets[:, :, None, None]).clamp(min=0).minimum(lengths[:, None] - 1)
+        )
+        return steps + n_steps * torch.arange(lengths.shape[0], device=positions.device)[:, None]
 
     def _cleaned(self, X: Tensor) -> tuple[Tensor, Tensor]:
-        """Ordinary values stay as they are, so that a linear target stays linear."""
+        """Fill missing values, and compress only outliers, so that linear targets stay linear."""
         near = X.clamp(-self.input_limit, self.input_limit)
         return filled(near + bend(X - near, 3 * self.input_limit, self.input_limit), self.gap_reach)
 
     def _columns(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """Return the changes, the values and their ever smoother copies, as a bank takes them."""
-        columns, steps = [changes_of(x), x], torch.arange(x.shape[1], device=x.device)[None]
-        for reach in (2**level for level in range(self.n_smoothings)):
+        """Return a bank's input: the first differences, the values, and their smoothed versions."""
+        columns = [changes_of(x), x]
+        steps = torch.arange(x.shape[1], device=x.device)[None]
+        for reach in (2**power for power in range(self.n_smoothings)):
             before, after = (steps_at(x, steps + side, lengths) for side in (-reach, reach))
             x = (before + after) / 4 + x / 2
             columns.append(x)
         return torch.cat([values.flatten(0, 1).T for values in columns])
 
-    def _outlines(self, x: Tensor, lengths: Tensor) -> list[Tensor]:
-        valid, n_steps = valid_steps(x, lengths), lengths[:, None].to(x.dtype)
+    def _summaries(self, x: Tensor, lengths: Tensor) -> list[Tensor]:
+        valid = valid_steps(x, lengths)
+        n_steps = lengths[:, None].to(x.dtype)
         steps, points, back = (
             torch.arange(n, device=x.device) for n in (x.shape[1], self.n_points, self.n_last)
         )
         along = (steps.to(x.dtype) + 0.5) / n_steps
         distances = (along[:, None] - (points[:, None].to(x.dtype) + 0.5) / self.n_points).abs()
         near = (1 - distances * n_steps.clamp(max=self.n_points)[..., None]).relu() * valid.mT
-        course = near @ x / near.sum(2, keepdim=True)
-        # The last step, and how the others differ from it, which its level would hide.
+        resampled = near @ x / near.sum(2, keepdim=True)
+        # The earlier steps are taken relative to the last, or the series' level would dominate all.
         last = steps_at(x, lengths[:, None] - 1 - back, lengths)
-        mean, whole = (x * valid).sum(1) / n_steps, torch.where(valid, x, x[:, :1])
+        mean = (x * valid).sum(1) / n_steps
+        whole = torch.where(valid, x, x[:, :1])
         deviation = (((x - mean[:, None]) * valid).square().sum(1) / n_steps).sqrt()
         return [
-            course.flatten(1),
+            resampled.flatten(1),
             torch.cat([last[:, :1], last[:, 1:] - last[:, :1]], 1).flatten(1),
             torch.cat([mean, deviation, whole.amin(1), whole.amax(1), n_steps.log()], 1),
         ]
 
 
-class _Outline(nn.Module):
-    """Some numbers for each row, and random waves over them, which add up to smooth bumps.
+class _FourierFeatures(nn.Module):
+    """Appends `cos(values @ weight + phase)`, which approximates an RBF kernel, to its input.
 
-    Maps (rows, width) to (rows, width + n_waves). The waves are Rahimi and Recht's (2007).
+    Maps (rows, width) to (rows, width + n_waves). See Rahimi and Recht (2007).
     """
 
     weight: Tensor
@@ -235,10 +249,10 @@ class _Outline(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return torch.cat([values, self.phase.addmm(values, self.weight).cos()], 1)
 
-    def draw(self, values: Tensor, units_differ: bool, generator: torch.Generator) -> None:
-        """Give the waves about the length of the distance between two rows of `values`."""
+    def draw(self, values: Tensor, scales_differ: bool, generator: torch.Generator) -> None:
+        """Draw the weights, with a bandwidth of about the distance between two rows of `values`."""
         variances = values.var(0, correction=0)
-        variances = variances if units_differ else variances.mean().expand_as(variances)
+        variances = variances if scales_differ else variances.mean().expand_as(variances)
         gains = torch.where(variances > 1e-6, (variances * len(variances)).rsqrt(), 0)
         self.weight.normal_(generator=generator).mul_(gains[:, None])
         self.phase.uniform_(0, 2 * math.pi, generator=generator)

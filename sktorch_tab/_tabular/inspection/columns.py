@@ -26,10 +26,10 @@ def column_kinds(encoder: TableEncoder, names: Sequence[Any]) -> pd.DataFrame:
 
 
 def level_vectors(encoder: TableEncoder, module: Path) -> dict[Any, pd.DataFrame]:
-    """Return what the members have learnt about each level, side by side.
+    """Return a vector for each category, with those of all members side by side.
 
-    A level with a flag instead of a vector has its effect on each member's outputs. A column
-    with too many levels for vectors has its scaled counts and target means.
+    That is its embedding. For a one-hot column it is the category's effect on the outputs, and for
+    a column with too many categories for either, its scaled count and target encodings.
     """
     vectors = {
         encoder.readings[found.keys[0].reading].position: found.table.T[1:]
@@ -43,10 +43,10 @@ def level_vectors(encoder: TableEncoder, module: Path) -> dict[Any, pd.DataFrame
             vectors[block.columns[0]] = found.detach().numpy()
     frames = {}
     for column in encoder.used.values():
-        if (levels := column.known_levels()) and (
-            table := vectors.get(column.position)
-        ) is not None:
-            index = [None if level == MISSING else level for level in levels[: len(table)]]
+        categories = column.known_levels()
+        table = vectors.get(column.position)
+        if categories and table is not None:
+            index = [None if key == MISSING else key for key in categories[: len(table)]]
             frames[column.name] = pd.DataFrame(table, pd.Index(index, name=column.name), copy=True)
     return frames
 
@@ -72,12 +72,12 @@ def linear_terms(
 
 
 def _effects(module: Path, layout: Layout, code: int) -> torch.Tensor:
-    """Return how each level of one column moves the outputs for an otherwise typical row."""
+    """Return how each category of one column moves the outputs for an otherwise typical row."""
     n_codes = len(layout.codes[code].shares) + 1
     codes = torch.zeros(n_codes, len(layout.codes), dtype=torch.int64)
     codes[:, code] = torch.arange(n_codes)
-    X, nothing = (
-        torch.zeros(n_codes, width, dtype=torch.float64) for width in (len(layout.numbers), 1)
-    )
+    X = torch.zeros(n_codes, len(layout.numbers), dtype=torch.float64)
+    nothing = X.new_zeros(n_codes, 1)
     outputs = module.member_outputs(X, codes=codes, tokens=nothing.long(), token_weights=nothing)
-    return outputs.flatten(0, 1).T[1:] - outputs.flatten(0, 1).T[0]
+    outputs = outputs.flatten(0, 1).T
+    return outputs[1:] - outputs[0]

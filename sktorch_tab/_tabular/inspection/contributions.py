@@ -1,7 +1,10 @@
-"""Each raw column's share in each row's answer, by integrated gradients.
+"""Each raw column's contribution to each prediction, by integrated gradients.
 
-The first layer is a sum over the inputs. So the gradient is averaged along the line from the
-typical sums to a row's own, and each column is credited with the step that it adds to them.
+The method is that of Sundararajan, Taly and Yan (2017), applied after the first layer. That layer's
+pre-activations ("sums") are a sum of one term for each column. The output's gradient with respect
+to the sums is averaged along the straight line from a reference point to the row's own sums. A
+column's contribution is that mean gradient times the change in its term. The reference point is
+the mean over synthetic typical rows, since a fitted model holds no training rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,16 +27,16 @@ from sktorch_tab._training.loader import as_tensor
 from sktorch_tab._utils.rows import Inputs, Ragged, batch_of, values_per_row
 
 BASELINE = "baseline"
-N_POINTS = 2
-# The made-up rows whose mean is the reference point.
+N_POINTS = 2  # The points on the line at which the gradient is taken.
 TYPICAL_ROWS = 256
-THINNING = 3  # An odd power.
-# A chunk keeps its activations for the gradients, and has a credit for each column and output.
-MAX_ROWS, MAX_CREDITS = 240, 2**20
+THINNING = 3  # The odd power by which `_quantiles` crowds a one-sided column's values together.
+# These bound the memory of a chunk: its activations, and its rows times columns times outputs.
+MAX_ROWS = 240
+MAX_CREDITS = 2**20
 
 
 def totals(head: Head, outputs: np.ndarray) -> np.ndarray:
-    """Return what contributions sum to: predictions, their logs or log-odds. (rows, answers)."""
+    """Return what contributions sum to, (rows, answers): predictions, their logs, or log-odds."""
     if isinstance(head, ClassificationHead):
         return _log_odds(head.corrected(outputs))
     if isinstance(head, ProbabilityHead):
@@ -61,11 +64,14 @@ class Explainer:
     """Splits one network's answers, less its `baseline`, among the raw columns."""
 
     def __init__(self, module: Path, head: Head, layout: Layout, n_columns: int) -> None:
-        self.module, self.head, self.n_columns = module, head, n_columns
+        self.module = module
+        self.head = head
+        self.n_columns = n_columns
         inputs_of: dict[tuple[int, ...], list[int]] = {}
         for place, block in enumerate(layout.dense):
             inputs_of.setdefault(block.columns, []).append(place)
-        self.groups, self.owners = list(inputs_of.values()), list(inputs_of)
+        self.groups = list(inputs_of.values())
+        self.owners = list(inputs_of)  # The raw columns that each group of inputs comes from.
         self.token_columns = np.concatenate([[], *(b.columns for b in layout.tokens)]).astype(int)
         self.is_used = np.zeros(n_columns, bool)
         for any_block in layout.blocks:
@@ -82,7 +88,7 @@ class Explainer:
         return ((rows, values - self.means) for rows, values in self._uncentred(inputs, outputs))
 
     def _means(self, layout: Layout) -> np.ndarray:
-        """Return each column's mean contribution to typical rows, which the baseline takes over."""
+        """Return each column's mean contribution to typical rows. It is moved into the baseline."""
         typical = _typical_inputs(layout)
         outputs = module_outputs(self.module, typical, "cpu")
         sums = [values.sum(0) for _, values in self._uncentred(typical, outputs)]
@@ -97,8 +103,9 @@ class Explainer:
 
     @torch.no_grad()
     def _reference(self, layout: Layout) -> tuple[Tensor, Tensor, np.ndarray]:
-        """Return the typical sums, what each group adds to them, and their outputs."""
-        module, typical = self.module, self._batch(_typical_inputs(layout), slice(None))
+        """Return the reference point's sums, each group's term in them, and its outputs."""
+        module = self.module
+        typical = self._batch(_typical_inputs(layout), slice(None))
         sums = module.first_layer(**typical).mean(2, keepdim=True)
         each = [part.mean(2).flatten() for part in module.parts(self.groups, **typical)]
         parts = torch.stack(each) if each else sums.new_zeros(0, sums.numel())
@@ -121,32 +128,30 @@ class Explainer:
             sums = self.module.first_layer(**batch)
         n_rows = sums.shape[2]
         credits = np.zeros((self.n_columns, n_rows, self.head.n_outputs))
-        for output, slopes in self._mean_slopes(sums.detach()):
+        for output, gradients in self._mean_gradients(sums.detach()):
             own = credits[..., output]
             with torch.no_grad():
-                of_groups = self.module.credits(self.groups, slopes, **batch)
-                of_groups -= self.parts @ slopes.flatten(0, 1)
+                of_groups = self.module.credits(self.groups, gradients, **batch)
+                of_groups -= self.parts @ gradients.flatten(0, 1)
             for columns, values in zip(self.owners, of_groups.numpy(), strict=True):
                 for column in columns:
                     own[column] += values / len(columns)
             if has_tokens:
                 # The sums are linear in the tokens' weights, and the typical row has no tokens.
                 weights = batch["token_weights"]
-                (pulls,) = torch.autograd.grad(sums, weights, slopes, retain_graph=True)
-                places = (
-                    self.token_columns[batch["tokens"].numpy()],
-                    np.arange(n_rows).repeat(inputs["tokens"][rows].lengths),
-                )
-                np.add.at(own, places, (pulls * weights.detach()).numpy())
+                (by_weight,) = torch.autograd.grad(sums, weights, gradients, retain_graph=True)
+                of_tokens = self.token_columns[batch["tokens"].numpy()]
+                token_rows = np.arange(n_rows).repeat(inputs["tokens"][rows].lengths)
+                np.add.at(own, (of_tokens, token_rows), (by_weight * weights.detach()).numpy())
         return credits
 
-    def _mean_slopes(self, sums: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """Yield each output's gradient by the sums, averaged by Gauss and Legendre's rule."""
+    def _mean_gradients(self, sums: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Yield each output's gradient, averaged along the line by Gauss-Legendre quadrature."""
         nodes, weights = np.polynomial.legendre.leggauss(N_POINTS)
         points = [self.sums.lerp(sums, (node + 1) / 2).requires_grad_() for node in nodes.tolist()]
         outputs = torch.stack([self.module.finish(point).mean(0) for point in points], 2)
         outputs = outputs.sum(1) @ outputs.new_tensor(weights / 2)
-        # A softmax sees only differences, which spares the first class its gradient.
+        # A softmax depends only on differences, so the first class needs no gradient of its own.
         is_relative = isinstance(self.head, ClassificationHead)
         for output in range(is_relative, len(outputs)):
             value = outputs[output] - outputs[0] if is_relative else outputs[output]
@@ -154,31 +159,36 @@ class Explainer:
             yield output, sum(others, first)
 
     def _through_head(self, credits: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """A head may bend or sort, so take the mean of adding each credit first and last."""
+        """Convert contributions to the network's outputs into contributions to `totals`.
+
+        The head may be nonlinear. So a column's effect is the mean of two changes: from adding it
+        first, to the reference point, and from adding it last, after all other columns.
+        """
         wanted = totals(self.head, outputs) - totals(self.head, self.outputs)
         columns, rows = np.nonzero(credits.any(2))
         steps = credits[columns, rows]
         effects = np.zeros((*wanted.shape, self.n_columns))
         if len(steps):
-            first, last = self.outputs + steps, outputs[rows] - steps
+            first = self.outputs + steps
+            last = outputs[rows] - steps
             gains = totals(self.head, first) - totals(self.head, last) + wanted[rows]
             effects[rows, :, columns] = gains / 2
-        # What the few points leave over goes to the columns, by the size of their effects.
+        # The approximations leave a remainder, which is split in proportion to the effects.
         sizes = np.abs(effects) + 1e-100 * self.is_used
         shares = sizes / np.maximum(sizes.sum(2, keepdims=True), 1e-200)
         return effects + shares * (wanted - effects.sum(2))[..., None]
 
 
 def _typical_inputs(layout: Layout) -> Inputs:
-    """Return rows in which each input is spread about as in training, by its knots or shares."""
+    """Return synthetic rows whose inputs are independent, each distributed as in training."""
     ranks = (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
     numbers = np.zeros((TYPICAL_ROWS, len(layout.numbers)))
     codes = np.zeros((TYPICAL_ROWS, len(layout.codes)), np.int32)
     for values, number in zip(numbers.T, layout.numbers, strict=True):
         values[:] = _quantiles(number.knots, ranks)
-    for levels, code in zip(codes.T, layout.codes, strict=True):
-        # What the shares leave over are unknown levels, which have code 0.
-        levels[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
+    for values, code in zip(codes.T, layout.codes, strict=True):
+        # The known categories' frequencies may sum to less than one. The rest gets code 0, unknown.
+        values[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)
     rng = np.random.default_rng(0)
     inputs: Inputs = {"X": rng.permuted(numbers, axis=0), "codes": rng.permuted(codes, axis=0)}
     if layout.tokens:
@@ -188,15 +198,16 @@ def _typical_inputs(layout: Layout) -> Inputs:
 
 
 def _quantiles(knots: Sequence[float], ranks: np.ndarray) -> np.ndarray:
-    """Knots hide how many rows share a value, but zero is the median: half lie on each side."""
+    """Estimate a scaled column's quantiles from its knots, and from its median, which is zero."""
     points = np.array(knots, float)
-    # A knot beside the median moves onto it, or the sliver between them would count as a bin.
+    # The nearest inner knot moves onto the median, or the tiny gap would get a full bin's rows.
     if len(points) and 0 < (nearest := np.abs(points).argmin()) < len(points) - 1:
         points[nearest] = 0
     points = np.union1d(points, 0)
-    below, above = points[points <= 0], points[points >= 0]
+    below = points[points <= 0]
+    above = points[points >= 0]
     places = np.r_[np.linspace(-1, 0, len(below)), np.linspace(0, 1, len(above))]
-    # Where the median is an end, as with counts, rows thin out quickly away from it.
+    # If the median is the lowest or highest value, as for rare counts, most rows lie close to it.
     power = THINNING if min(len(below), len(above)) == 1 else 1
     return np.interp((2 * ranks - 1) ** power, places, np.r_[below, above])
 

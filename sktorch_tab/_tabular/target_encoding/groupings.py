@@ -1,8 +1,9 @@
-"""Rows that repeat several measurements, as the visits of one customer do.
+"""Ways to group a table's rows, and the cross-fitted target encoding of such groups.
 
-Target means that never see the row, or the fold, that they describe.
-
-Ways to sort a table's rows into groups.
+A group's encoding is `sum(w * (y - mean)) / (sum(w) + m)` over its rows: its mean target, less the
+overall mean, shrunk towards zero (Micci-Barreca 2001). The smoothing m is the variance within the
+groups over the variance between them, which is the empirical Bayes choice. A training row gets
+the encoding from the other folds alone (cross-fitting), so that it never sees its own target.
 """
 
 from dataclasses import dataclass
@@ -18,29 +19,41 @@ from sktorch_tab._utils.rows import take
 from sktorch_tab._utils.scales import are_steps
 from sktorch_tab._utils.serialization import stored
 
-MIN_VALUES, MIN_ENTITIES, MIN_ROWS_EACH = 20, 30, 2.9
-MAX_COMPARED = 8
-# Two entities may agree in two traits by chance, so further traits split a few of them.
+SMOOTHING = (1.0, 20.0)  # The bounds on m.
+# A group of one row would reveal that row: its values in the group's number, and its target.
+MIN_GROUP_ROWS = 2
+# A column may identify entities if it has this many distinct values, with enough rows for each.
+MIN_VALUES = 20
+MIN_ROWS_EACH = 2.9
+MIN_ENTITIES = 30
+MAX_COMPARED = 8  # Only pairs among this many columns, those with the most values, are tried.
+# Two entities may agree in a pair of columns by chance. So a further column still counts as
+# constant within entities if it multiplies their number by less than this.
 MAX_SPLIT = 1.3
-# Columns that follow each other this closely repeat together without any entity behind them.
+# Columns that are more correlated than this repeat together even if there are no entities.
 MAX_CORRELATION = 0.9
-# Chance must make this many times as many combinations as there are.
+# Shuffling one column of the pair must multiply the number of distinct pairs by at least this.
 BEYOND_CHANCE = 2.0
-# The share of the target's variance that entities must have to themselves to be worth a word.
-MIN_OWN_SHARE = 0.1
-# Rounded columns, such as two times of a timetable, betray an entity only from this many on.
-MIN_ROUNDED_TRAITS = 3
+# The fraction of the target's variance that only the identity of the entity must explain.
+MIN_ENTITY_VARIANCE = 0.1
 
 
 @dataclass(frozen=True)
 class Entities:
-    """Each row's entity, and the readings that are constant within one."""
+    """Hidden groups of rows, such as the visits of one customer in a table with no customer ID.
+
+    `numbers` gives each row's entity. `traits` are the column encoders whose values are constant
+    within an entity, such as a height and an income.
+    """
 
     numbers: np.ndarray
     traits: list[int]
 
     def units(self, duplicates: np.ndarray | None) -> np.ndarray:
-        """Return what to hold out together, so that half the entities are met as new ones."""
+        """Return validation groups that keep every second entity whole, and split the others.
+
+        Validation then measures the error on both new and known entities.
+        """
         rows = np.arange(len(self.numbers)) if duplicates is None else duplicates
         return np.where(self.numbers % 2, -self.numbers, rows)
 
@@ -48,7 +61,11 @@ class Entities:
 def find_entities(
     numbers: dict[int, np.ndarray], rows: np.ndarray, target: np.ndarray
 ) -> Entities | None:
-    """Return the entities that `rows` show, if a model could memorise their targets."""
+    """Return the entities among `rows`, if there are any whose targets a model could memorise.
+
+    The search looks for two numeric columns whose pairs of values repeat far more often than they
+    would by chance. It then adds each column that is nearly constant within those pairs.
+    """
     some = {position: column[rows] for position, column in numbers.items()}
     values = {position: _numbered(column) for position, column in some.items()}
     repeating = [
@@ -70,26 +87,26 @@ def find_entities(
         for position, found in values.items():
             finer = _combined(entities, found)
             if position not in traits and found.any() and finer.max() < MAX_SPLIT * count:
-                entities, traits = finer, [*traits, position]
-        is_telling = len(traits) >= MIN_ROUNDED_TRAITS or not any(
-            are_steps(some[p]) for p in (a, b)
-        )
-        is_telling &= entities.max() < len(entities) / MIN_ROWS_EACH
-        if is_telling and _have_own_targets(entities, [*some.values()], target[rows]):
-            return Entities(
-                reduce(_combined, (_numbered(numbers[p]) for p in traits)), sorted(traits)
-            )
+                entities = finer
+                traits.append(position)
+        # Two rounded columns, such as a timetable's departure and arrival, repeat anyway.
+        is_convincing = len(traits) > 2 or not (are_steps(some[a]) or are_steps(some[b]))
+        is_convincing &= entities.max() < len(entities) / MIN_ROWS_EACH
+        if is_convincing and _have_own_targets(entities, [*some.values()], target[rows]):
+            of_all_rows = reduce(_combined, (_numbered(numbers[p]) for p in traits))
+            return Entities(of_all_rows, sorted(traits))
     return None
 
 
 def _have_own_targets(entities: np.ndarray, numbers: list[np.ndarray], target: np.ndarray) -> bool:
-    """Return whether the rows of an entity have more in common than `numbers` explain."""
+    """Return whether the residuals of a quadratic fit to `numbers` covary within entities."""
     ranks = pd.DataFrame(np.column_stack(numbers)).rank(pct=True).fillna(0.5).to_numpy()
     basis = np.c_[np.ones(len(target)), ranks, ranks**2]
     rest = target - basis @ np.linalg.lstsq(basis.T @ basis, basis.T @ target)[0]
-    sizes, sums = np.bincount(entities), np.bincount(entities, rest)
+    sizes = np.bincount(entities)
+    sums = np.bincount(entities, rest)
     others = (sums[entities] - rest) / np.maximum(sizes[entities] - 1, 1)
-    return bool(np.mean(rest * others) > MIN_OWN_SHARE * target.var())
+    return bool(np.mean(rest * others) > MIN_ENTITY_VARIANCE * target.var())
 
 
 def _numbered(values: np.ndarray) -> np.ndarray:
@@ -100,13 +117,9 @@ def _combined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return _numbered(first * (second.max() + 1) + second)
 
 
-# A group's mean is shrunk as if it had more rows, all at the overall mean: between these many.
-SMOOTHING = (1.0, 20.0)
-
-
 @dataclass(frozen=True)
 class CrossFitting:
-    """The targets that an encoder may learn from, and the folds that keep it honest."""
+    """What target encoding learns from. `summaries` are numeric versions of the target."""
 
     summaries: list[np.ndarray]
     weights: np.ndarray | None
@@ -117,45 +130,47 @@ class CrossFitting:
         return CrossFitting(summaries, take(self.weights, rows), self.folds[rows])
 
     def means(
-        self, keys: np.ndarray, n_keys: int, min_rows: int = 1, distinct: Any = slice(None)
+        self, groups: np.ndarray, n_groups: int, min_rows: int = 1, distinct: Any = slice(None)
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Return how far each key's mean target is from the overall mean.
+        """Return the target encodings for new rows, (summaries, groups), and for the training rows.
 
-        The first result, of shape (summaries, keys), is for new rows. The second has each
-        training row's value, from the other folds alone. Key 0 stands for no group, and a
-        mean of fewer than `min_rows` of the `distinct` rows counts as none.
+        Group 0 stands for no group, and is encoded as zero. So is any group that has fewer than
+        `min_rows` of the rows `distinct`.
         """
         n_folds = int(self.folds.max()) + 1
-        cells = keys.astype(np.int64) * n_folds + self.folds
+        slots = groups.astype(np.int64) * n_folds + self.folds
         weights = None if self.weights is None else self.weights / self.weights.mean()
 
         def totals(values: np.ndarray | None, rows: Any = slice(None)) -> np.ndarray:
-            """Return sums by key: without each fold in turn, and then over all rows."""
-            sums = np.bincount(cells[rows], values, n_keys * n_folds).reshape(n_keys, n_folds)
+            """Return sums by group: without each fold in turn, and then over all rows."""
+            sums = np.bincount(slots[rows], values, n_groups * n_folds).reshape(-1, n_folds)
             whole = sums.sum(1, keepdims=True)
             return np.hstack([whole - sums, whole])
 
-        counts, tables, crossed = totals(weights), [], []
+        counts = totals(weights)
+        tables = []
+        out_of_fold = []
         has_enough = min_rows == 1 or totals(None, distinct) >= min_rows
         for summary in self.summaries:
             sums = totals(summary if weights is None else summary * weights)
-            # Each fold has its own overall mean; a shared one would betray the fold's labels.
+            # Each fold has its own overall mean; a shared one would leak the fold's labels.
             overall = sums.sum(0) / np.maximum(counts.sum(0), 1e-12)
-            shifts = (sums - counts * overall) / (
-                counts + _smoothing(summary, sums[:, -1], counts[:, -1], weights)
-            )
+            smoothing = _smoothing(summary, sums[:, -1], counts[:, -1], weights)
+            shifts = (sums - counts * overall) / (counts + smoothing)
             shifts *= has_enough
             shifts[0] = 0
             tables.append(shifts[:, -1])
-            crossed.append(shifts[keys, self.folds])
-        return np.array(tables), crossed
+            out_of_fold.append(shifts[groups, self.folds])
+        return np.array(tables), out_of_fold
 
 
 def _smoothing(
     values: np.ndarray, sums: np.ndarray, counts: np.ndarray, weights: np.ndarray | None
 ) -> float:
-    """Return the variance within the groups over that between them, which is the best shrinkage."""
-    n_rows, n_groups, mean = len(values), np.count_nonzero(counts), sums.sum() / counts.sum()
+    """Return the variance within the groups over that between them, by one-way ANOVA."""
+    n_rows = len(values)
+    n_groups = np.count_nonzero(counts)
+    mean = sums.sum() / counts.sum()
     total = n_rows * np.average((values - mean) ** 2, weights=weights)
     explained = ((sums - counts * mean) ** 2 / np.maximum(counts, 1e-12)).sum()
     within = (total - explained) / max(n_rows - n_groups, 1)
@@ -163,16 +178,12 @@ def _smoothing(
     return float(np.clip(within / max(between, 1e-12), *SMOOTHING))
 
 
-# A cell of one row would record that row: its values in the cell's number, its target in the mean.
-MIN_CELL_ROWS = 2
-
-
 @stored("key")
 @dataclass(frozen=True)
 class Grouping:
-    """Numbers the groups of one reading from 1 to `size - 1`, with 0 for none.
+    """Numbers the groups of one column encoder's values from 1 to `size - 1`, with 0 for none.
 
-    The groups are its levels, or the intervals between `edges` and beyond them.
+    The groups are its categories or, given `edges`, the bins between and beyond those.
     """
 
     reading: int
@@ -181,7 +192,7 @@ class Grouping:
 
     @classmethod
     def between(cls, reading: int, edges: np.ndarray) -> Self:
-        """Return the key of a column of numbers or times."""
+        """Return a grouping of numbers or times into bins."""
         return cls(reading, len(edges) + 2, edges)
 
     def of(self, values: np.ndarray) -> np.ndarray:
@@ -194,31 +205,32 @@ class Grouping:
         """Return what `of` gives."""
         if self.edges is None:
             return values
-        # No comparison with NaN holds, so a gap is in group 0.
+        # No comparison with NaN holds, so a missing value is in group 0.
         passed = graph("GreaterOrEqual", values, np.r_[-np.inf, self.edges])
         return graph("ReduceSum", graph.cast(passed, np.int64), [1])
 
 
 @dataclass(frozen=True)
 class Search:
-    """The rows among which columns look for keys. Without `cross_fitting`, none takes a mean."""
+    """What a column encoder needs to propose its groupings."""
 
-    distinct: np.ndarray
-    rows: np.ndarray  # Few enough of those to search the target in.
-    cross_fitting: CrossFitting | None  # Of `rows`.
+    distinct: np.ndarray  # The training rows, with only the first of any duplicates.
+    rows: np.ndarray  # A sample of those, on which candidates are tested.
+    cross_fitting: CrossFitting | None  # That of `rows`, or None without target encoding.
     entities: Entities | None
-    has_ramps: bool
-    ranked: set[int]  # The positions of the columns whose levels also have a rank.
+    has_ramps: bool  # Whether numbers get a piecewise-linear encoding.
+    ranked: set[int]  # The positions of the columns whose categories are also encoded as ranks.
 
 
-def cells_of(keys: list[Grouping], read: dict[int, Any]) -> np.ndarray:
-    """Return each row's group under one key, or a number for its groups under several."""
-    cells = keys[0].of(read[keys[0].reading])
-    for key in keys[1:]:
-        cells = joined(cells, key.of(read[key.reading]), key.size)
-    return cells
+def joint_groups(groupings: list[Grouping], values: dict[int, Any]) -> np.ndarray:
+    """Return a number for each row's combination of groups, or 0 if it lacks one of them."""
+    first, *others = groupings
+    joint = first.of(values[first.reading])
+    for grouping in others:
+        joint = joined(joint, grouping.of(values[grouping.reading]), grouping.size)
+    return joint
 
 
-def joined(cells: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
-    """Return a number for each row's cell and its group among `size`, or 0 if it lacks either."""
-    return (cells.astype(np.int64) * size + groups) * ((cells > 0) & (groups > 0))
+def joined(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
+    """Return a number for each pair of groups, or 0 if either is 0. `second` is below `size`."""
+    return (first.astype(np.int64) * size + second) * ((first > 0) & (second > 0))
