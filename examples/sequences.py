@@ -20,7 +20,8 @@ def waves(n_samples=300, longest=80):
 
 
 def main(argv=None):
-    model = SequenceClassifier(random_state=0)
+    # By default, so few sequences get the fixed kernels alone, which have no learning curves.
+    model = SequenceClassifier(architecture="both", random_state=0)
     run("sequences", __doc__, model, waves, lambda ax, steps: ax.plot(steps, linewidth=1), argv)
 
 

@@ -101,6 +101,8 @@ def slow(*makers):
     return [pytest.param(make, marks=pytest.mark.slow) for make in makers]
 
 
+# For a test whose target is noise, or whose training is too short to beat a constant.
+may_fall_back = pytest.mark.filterwarnings("ignore:On held-out rows the network did clearly worse")
 CLASSIFIERS = [
     classifier,
     sequence_classifier,

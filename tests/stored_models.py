@@ -89,7 +89,7 @@ CASES = {
     "SequenceRegressor": (
         SequenceRegressor(architecture="both", max_epochs=2, random_state=0),
         [x + 100 * (i % 7) for i, x in enumerate(SEQUENCES)],
-        NUMBER[:24],
+        ROW[:24] % 2 + NUMBER[:24] / 10,
     ),
     "ImageRegressor": (
         ImageRegressor(conv_channels=(4,), max_epochs=3, cv=3, random_state=0),

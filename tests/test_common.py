@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import may_fall_back
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
 from sklearn.utils.validation import validate_data
@@ -82,6 +83,7 @@ def exact(estimator):
 
 @pytest.mark.slow
 @estimator_checks.parametrize_with_checks(TRANSFORMERS + TABULAR + SEQUENCES + IMAGES)
+@may_fall_back
 def test_scikit_learn_check(estimator, check):
     check(exact(estimator) if "sample_weight_equivalence" in repr(check) else estimator)
 

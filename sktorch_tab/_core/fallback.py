@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sktorch_tab._core.model import Model
-from sktorch_tab._core.parameters import decided
+from sktorch_tab._core.parameters import decided, is_auto
 from sktorch_tab._heads.head import CalibrationData, Head, Predictions
 from sktorch_tab._training.inference import predicted
 from sktorch_tab._training.loader import EncodedRows
@@ -116,7 +116,9 @@ def _warn(simple: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) ->
     advice = "There may be too few rows, or held-out rows that are unlike the others."
     if causes := [name for name in SUSPECTS if _is_unusual(given[name], defaults[name])]:
         name = causes[0]
-        advice = f'The likely cause is {name}={given[name]!r}. "auto" would be {defaults[name]!r}.'
+        advice = f"The likely cause is {name}={given[name]!r}. "
+        default = defaults[name]
+        advice += 'Try "auto".' if is_auto(default) else f'"auto" would be {default!r}.'
     warnings.warn(
         f"On held-out rows the network did clearly worse than a {simple} model, so that is used "
         f"instead. {advice}",

@@ -143,11 +143,12 @@ class ImageBackend(Backend):
         plain = replace(run, network=network, config=replace(run.config, observer=None))
         # Checkpoints and logs must not come from a network that may be thrown away.
         schedulers = [callback for callback in run.config.callbacks if has_scheduler([callback])]
-        trial = replace(plain, config=replace(plain.config, callbacks=schedulers))
+        trial = replace(plain, config=replace(plain.config, callbacks=schedulers, verbose=False))
         rival, _, rival_predicted = _validated(trial, held_out)
         if not is_clearly_better(run.head, rival_predicted, predicted):
             return trained
-        return _validated(plain, held_out)[0] if self.params.callbacks else rival
+        is_watched = self.params.callbacks or run.config.verbose
+        return _validated(plain, held_out)[0] if is_watched else rival
 
     def _with_gains(self, run: TrainingRun) -> TrainingRun:
         """Gains change only how fast each weight is learnt, so they are the default optimizer's."""

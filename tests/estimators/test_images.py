@@ -146,7 +146,7 @@ def test_any_size_without_a_growing_dense_layer(shape):
 
 
 def test_a_short_run_has_usable_batch_statistics():
-    model = ImageClassifier(max_epochs=5, random_state=0).fit(X, y)
+    model = ImageClassifier(max_epochs=5, cv=None, random_state=0).fit(X, y)  # Not calibrated.
     assert model.predict_proba(X)[np.arange(len(y)), y].min() > 0.9
 
 

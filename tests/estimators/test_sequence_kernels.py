@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import Spy, watched
+from helpers import Spy, may_fall_back, watched
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss
@@ -84,6 +84,7 @@ def test_an_answer_depends_on_no_other_row():
 
 @pytest.mark.quality
 @pytest.mark.parametrize("by_groups", [False, True])
+@may_fall_back
 def test_copies_and_groups_are_left_out_together(by_groups):
     rng, of = np.random.default_rng(0), np.arange(120) % 30
     noise, y = rng.normal(size=(30, 20)), rng.normal(size=30)

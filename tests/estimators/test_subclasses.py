@@ -105,6 +105,7 @@ def test_mlflow(tmp_path):
 
 
 @every_estimator
+@pytest.mark.filterwarnings("ignore:The model is the fixed kernels alone")
 def test_resolved_params_shows_every_auto(make):
     model = type(make())(max_epochs=2).fit(*two_classes(make))
     autos = {name for name, value in model.get_params().items() if value == "auto"}

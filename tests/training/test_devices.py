@@ -8,6 +8,7 @@ import torch
 from helpers import (
     every_estimator,
     image_classifier,
+    may_fall_back,
     mixed_frame,
     outputs,
     regressor,
@@ -163,6 +164,7 @@ TRAININGS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TRAININGS)
+@may_fall_back
 def test_a_whole_life_keeps_the_devices_apart(name, monkeypatch):
     model, (X, y) = clone(TRAININGS[name][0]).set_params(random_state=0), TRAININGS[name][1]()
     many = X * 8 if isinstance(X, list) else take(X, np.arange(1000) % len(y))

@@ -76,6 +76,7 @@ def test_three_classes_from_three_columns():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:In these 300 rows")  # The unseen values are on purpose.
 def test_combinations_are_saved_and_exported(tmp_path):
     read, effect = cells(25, 6, 4)
     X = pd.DataFrame(read).map("k{}".format).add_prefix("c")
