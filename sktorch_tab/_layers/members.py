@@ -18,7 +18,6 @@ from torch.nn import functional
 
 ALL = slice(None)
 ONNX_OPSET = 20
-FEW_ROWS = 8
 MAX_WEIGHTS = 200_000_000
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": torch.positive,
@@ -183,18 +182,6 @@ def pick(weights: Tensor, members: slice, dtype: torch.dtype) -> Tensor:
     return weights if weights.dtype == dtype else weights.to(dtype=dtype)
 
 
-def are_few(x: Tensor) -> bool:
-    """Return whether `x` has so few rows that its products are quicker with the rows first."""
-    return (
-        x.dtype == torch.float64 and torch.is_inference_mode_enabled() and x.shape[-1] <= FEW_ROWS
-    )
-
-
-def plus_product(start: Tensor, weight: Tensor, x: Tensor) -> Tensor:
-    """Return `start + weight @ x` for each member."""
-    return start.mT.baddbmm(x.mT, weight.mT).mT if are_few(x) else start.baddbmm(weight, x)
-
-
 class MemberLinear(nn.Module):
     """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
 
@@ -211,7 +198,7 @@ class MemberLinear(nn.Module):
     def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
         weight = pick(self.weight, members, x.dtype)
         bias = pick(self.bias, members, x.dtype)
-        return plus_product(bias, weight, x)
+        return bias.baddbmm(weight, x)
 
 
 class DenseStack(nn.Module):
@@ -270,11 +257,6 @@ class DenseStack(nn.Module):
 
         As in a gated linear unit, this makes products of inputs easy to learn.
         """
-        if self.activation == "silu" and torch.is_inference_mode_enabled() and not x.shape[1] % 2:
-            # SiLU is a unit times its sigmoid, so both units of a pair get the same factor.
-            pairs = torch.unflatten(x, 1, (2, -1))
-            first, second = pairs.sigmoid().chunk(2, 1)
-            return x.new_zeros(()).addcmul(pairs, first * second, value=2).flatten(1, 2)
         return ACTIVATIONS[self.activation](x) * (2 * _halves_swapped(x).sigmoid_())
 
 

@@ -109,8 +109,6 @@ def test_each_multiplying_unit_is_switched_from_the_other_half(width):
     sums = torch.arange(3.0 * width).sin().view(1, width, 3)
     expected = torch.nn.functional.silu(sums) * (2 * sums.roll(width // 2, 1).sigmoid())
     assert dense.last_hidden(sums).equal(expected)
-    with torch.inference_mode():
-        torch.testing.assert_close(dense.last_hidden(sums), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -39,8 +39,6 @@ def find_whitening(numbers: Tensor, weights: Tensor) -> Tensor:
 def whiten(whitening: Tensor, numbers: Tensor) -> Tensor:
     """Return `numbers`, of shape (numbers, rows), whitened."""
     matrix, shift = whitening.to(dtype=numbers.dtype).tensor_split([-1], 1)
-    if numbers.dtype == torch.float64:  # Autocast leaves it alone.
-        return shift.addmm(matrix, numbers)
     # Small differences between correlated numbers would not survive bfloat16.
     with full_precision(numbers):
         return shift.addmm(matrix, numbers)
@@ -194,8 +192,6 @@ class Embeddings(nn.Module):
     columns: Tensor
     offsets: Tensor
     used: Tensor
-    feature_columns: Tensor
-    starts: Tensor
 
     def __init__(self, shapes: dict[int, tuple[int, int]], n_members: int) -> None:
         """`shapes` has each column's number of codes and its width."""
@@ -211,15 +207,10 @@ class Embeddings(nn.Module):
             columns=torch.tensor(list(shapes)),
             offsets=torch.tensor(offsets)[:, None],
             used=column * max(widths) + index,
-            feature_columns=torch.tensor(self.sources),
-            starts=(torch.tensor(offsets)[column] * max(widths) + index)[None, :, None],
         )
 
     def forward(self, codes: Tensor) -> Tensor:
         _, n_members, width = self.weight.shape
-        if n_members == 1:  # One gather in index of five steps, which a small network feels.
-            codes = codes.index_select(0, self.feature_columns)
-            return self.weight.take(self.starts.add(codes, alpha=width))
         rows = codes.index_select(0, self.columns).add_(self.offsets)
         embedded = self.weight.index_select(0, rows.view(-1)).view(*rows.shape, n_members, width)
         features = embedded.permute(2, 0, 3, 1).flatten(1, 2)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sktorch_tab._layers.members import ALL, MemberModule, are_few, pick, plus_product
+from sktorch_tab._layers.members import ALL, MemberModule, pick
 from sktorch_tab._layers.tensors import remembered
 from sktorch_tab._tabular.nn.features import (
     Bag,
@@ -110,16 +110,11 @@ class FirstLayer(Path):
         shared, own = self.features(X, members=members, **inputs)
         weight = self.first_weight(members, shared.dtype)
         bias = pick(self.dense.first.bias, members, shared.dtype)
-        if weight.shape[0] == 1:  # Nothing is shared, and one product is quicker than two.
-            return bias.baddbmm(weight, joined([shared[None], own], 1))
         if own is not None:
             weight, own_weight = weight.split_with_sizes([shared.shape[0], own.shape[1]], 2)
-        if are_few(shared):
-            sums = bias.view(-1).addmm(shared.T, weight.flatten(0, 1).T).T
-        else:
-            sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared)
+        sums = bias.flatten(0, 1).addmm(weight.flatten(0, 1), shared)
         sums = torch.unflatten(sums, 0, bias.shape[:2])
-        return sums if own is None else plus_product(sums, own_weight, own)
+        return sums if own is None else sums.baddbmm(own_weight, own)
 
     def first_weight(self, members: slice, dtype: torch.dtype) -> Tensor:
         """Return the weights times the gates: (members, units, features). Treat it as read-only."""
@@ -248,7 +243,6 @@ class FirstLayer(Path):
         return credits[:-1]
 
 
-def joined(parts: Sequence[Tensor | None], dim: int) -> Tensor:
-    """Concatenate the parts that are not None, without copying if there is only one."""
-    present = [part for part in parts if part is not None]
-    return torch.cat(present, dim) if len(present) > 1 else present[0]
+def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
+    """Concatenate the parts, without copying if there is only one."""
+    return torch.cat(list(parts), dim) if len(parts) > 1 else parts[0]
