@@ -177,7 +177,7 @@ class FoldedRidge:
         size = inputs.shape[1]
 
         def solved(moments: Tensor, penalty: float) -> Tensor:
-            gram = moments[:, :size] + penalty * torch.eye(size)
+            gram = moments[:, :size] + penalty * torch.eye(size, dtype=torch.float32)
             return moments[:, size:].cholesky_solve(torch.linalg.cholesky(gram))
 
         def trial(penalty: float) -> tuple[float, float, Tensor]:

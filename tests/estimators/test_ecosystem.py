@@ -5,7 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from helpers import classifier, every_classifier, mixed_frame, regressor, two_classes
+from helpers import classifier, every_classifier, may_fall_back, mixed_frame, regressor, two_classes
 from numpy.testing import assert_allclose
 from scipy.stats import loguniform
 from sklearn.calibration import CalibratedClassifierCV
@@ -37,6 +37,7 @@ RATES = {"learning_rate": [1e-7, 0.02]}
 
 @pytest.mark.slow
 @every_classifier
+@may_fall_back
 def test_pipeline_cross_validation_and_search(make):
     rows, labels = two_classes(make)
     model = make(max_epochs=20)

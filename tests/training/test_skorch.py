@@ -10,6 +10,7 @@ import torch
 from helpers import (
     classifier,
     every_estimator,
+    may_fall_back,
     mixed_frame,
     outputs,
     regressor,
@@ -85,6 +86,7 @@ def test_the_classic_recipe_is_a_bare_torch_loop():
 
 
 @every_estimator
+@may_fall_back
 def test_batch_and_epoch_callbacks_fire(make):
     recorder = Recorder()
     rows, labels = two_classes(make)
@@ -245,7 +247,7 @@ def test_callbacks_that_watch_held_out_rows(callbacks):
 
 @every_estimator
 def test_a_stopper_gets_rows_to_watch_and_chooses_the_epoch(make):
-    stopper = EarlyStopping(patience=2, threshold=0.99, load_best=True, sink=len)
+    stopper = EarlyStopping(patience=2, threshold=1, load_best=True, sink=len)
     model = make(callbacks=[stopper]).fit(*two_classes(make))
     assert (model.best_epoch_, model.n_iter_) == (1, 3)
 

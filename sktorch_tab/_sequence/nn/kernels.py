@@ -113,9 +113,9 @@ class KernelNetwork(MemberModule):
             for prior, count in zip(BANK_PRIORS, bank.counts, strict=True)
             if count
         ]
-        usual = torch.tensor([*of_banks, *SUMMARY_PRIORS * len(self.outlines)])
+        usual = torch.tensor([*of_banks, *SUMMARY_PRIORS * len(self.outlines)], dtype=torch.float32)
         factors = [*LINEAR_PRIORS[1:] * len(of_banks), *LINEAR_PRIORS * len(self.outlines)]
-        return torch.stack([usual, usual * torch.tensor(factors)]) / usual.sum()
+        return torch.stack([usual, usual * usual.new_tensor(factors)]) / usual.sum()
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL) -> Tensor:
         """Return outputs of shape (1, n_outputs, rows)."""
@@ -159,7 +159,8 @@ class KernelNetwork(MemberModule):
         # of the input that is smoothed over that distance.
         smoothings = torch.tensor(self.dilations).log2().long().clamp(max=self.n_smoothings)
         smoothings[::2] = 0
-        along = torch.rand(len(x), math.ceil(SAMPLE_POSITIONS / len(x)), generator=generator)
+        shape = len(x), math.ceil(SAMPLE_POSITIONS / len(x))
+        along = torch.rand(shape, generator=generator, dtype=torch.float32)
         taps = self._taps((along * lengths[:, None]).long(), lengths, x.shape[1])
         for bank, reads_changes in zip(self.banks, self.reads_changes, strict=True):
             odds = torch.where(varies if bank.centres else is_nonzero, 1.0, 1e-6)
