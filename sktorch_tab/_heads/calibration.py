@@ -12,6 +12,7 @@ observed to predicted totals is shrunk towards one by its credibility (Bühlmann
 logarithms of those ratios are interpolated.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -41,15 +42,16 @@ def fit_line(
     factors: tuple[float, float],
     prior: float,
     offset: np.ndarray | float = 0.0,
+    loss_of: Callable[[torch.Tensor], torch.Tensor] | None = None,
 ) -> Line:
     """Return the line with the lowest loss, whose shift is near `offset`.
 
     `factors` bound the factor, and `prior` is the deviation expected of its logarithm. All of a
-    classifier's outputs share one factor.
+    classifier's outputs share one factor. `loss_of` replaces the head's `calibration_loss`.
     """
     outputs = torch.from_numpy(np.ascontiguousarray(rows.outputs.T))
     start = torch.from_numpy(np.zeros(head.n_outputs) + offset)
-    loss_of = head.calibration_loss(rows.targets, rows.evidence)
+    loss_of = loss_of or head.calibration_loss(rows.targets, rows.evidence)
     n_factors = 1 if head.is_classifier else head.n_outputs
     n_rows = rows.evidence.n_rows
 

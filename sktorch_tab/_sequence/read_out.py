@@ -8,13 +8,14 @@ on leave-one-group-out outputs, so that no row has to be held out of the fit.
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
+from sktorch_tab._heads.calibration import fit_line
 from sktorch_tab._heads.head import Head, Predictions
 from sktorch_tab._sequence.encoder import SequenceEncoder
 from sktorch_tab._sequence.kernel_ridge import ExactRidge, FoldedRidge, Sample, view_weights
@@ -63,6 +64,9 @@ VIEW_FLOOR = 0.05
 SAMPLE_FLOOR = 0.1
 # Ridge regression on one-hot labels gives rough probabilities. This factor makes logits of them.
 LOGIT_FACTOR = 8.0
+# The bounds on calibration's further factor, and the prior standard deviation of its logarithm.
+FACTORS = (0.01, 150.0)
+FACTOR_PRIOR = 1.4
 
 
 def kernel_arguments(encoder: SequenceEncoder) -> dict[str, Any]:
@@ -239,9 +243,13 @@ class _Solver:
         shift = self.baseline
         predicted = None
         if is_held.any():
-            predicted = self._predictions(positions[is_held], raw[is_held])
-            factor, shift = _best_line(self.head, predicted, factor, shift)
-            predicted = replace(predicted, outputs=predicted.outputs * factor + shift)
+            predicted = self._predictions(positions[is_held], raw[is_held] * factor)
+            loss_of = partial(_smoothed_loss, self.head, predicted)
+            correction, shift = fit_line(
+                self.head, predicted, FACTORS, FACTOR_PRIOR, shift, loss_of
+            )
+            predicted = replace(predicted, outputs=predicted.outputs * correction + shift)
+            factor = factor * correction
         coef = coef * torch.from_numpy(factor).to(coef)
         coef[-1] += torch.from_numpy(shift).to(coef)
         loss = self.head.mean_loss(predicted) if predicted else np.inf
@@ -256,28 +264,11 @@ class _Fit:
     loss: float
 
 
+def _smoothed_loss(head: Head, rows: Predictions, outputs: Tensor) -> Tensor:
+    """Smooth labels less than `calibration_loss`, which leaves tiny sets underconfident."""
+    losses = head.losses(outputs[None], torch.from_numpy(rows.targets), 1 / (len(rows.targets) + 2))
+    return losses[0] @ torch.from_numpy(rows.evidence.shares)
+
+
 def _outputs(features: Tensor, coef: Tensor) -> np.ndarray:
     return coef[-1].addmm(features, coef[:-1]).double().numpy()
-
-
-def _best_line(
-    head: Head, rows: Predictions, factor: np.ndarray, shift: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the best factor and shift for the outputs, starting from those given."""
-    outputs, targets = torch.from_numpy(rows.outputs * factor).T, torch.from_numpy(rows.targets)
-    shares, n_rows = torch.from_numpy(rows.evidence.shares), rows.evidence.n_rows
-    n_factors, start = 1 if head.is_classifier else head.n_outputs, torch.from_numpy(shift)
-
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        values = torch.from_numpy(point).requires_grad_()
-        logs, moves = values[:n_factors, None], values[n_factors:, None]
-        moved = outputs * logs.exp() + start[:, None] + moves
-        # Even rows that are all right leave a doubt of about one row (Platt 1999).
-        loss = head.losses(moved[None], targets, 1 / (len(targets) + 2))[0] @ shares
-        nats = loss if head.is_classifier else (loss + 1e-12).log() / 2
-        total = nats + (logs.square().sum() / 4 + moves.square().sum() / 2) / n_rows
-        return total.item(), torch.autograd.grad(total, values)[0].numpy()
-
-    size = n_factors + head.n_outputs
-    point = minimize(objective, np.zeros(size), jac=True, bounds=[(-5, 5)] * size).x
-    return factor * np.exp(point[:n_factors]), shift + point[n_factors:]
