@@ -34,13 +34,13 @@ class Angle(Column):
         return column.to_numpy(float)
 
     def blocks(self):
-        return [NumberBlock(name, (self.position,)) for name in ("sine", "cosine")]
+        return [NumberBlock("sine and cosine", (self.position,), width=2)]
 
     def encode(self, values):
-        return [np.sin(values), np.cos(values)]
+        return [np.column_stack([np.sin(values), np.cos(values)])]
 
-    def onnx_encode(self, graph, values):
-        return [graph("Sin", values), graph("Sin", graph("Add", values, np.pi / 2))]
+    def onnx_encode(self, graph, values):  # Not needed if `encode` uses only what `Term` supports.
+        return [graph("Sin", graph("Add", values, np.array([0, np.pi / 2])))]
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +76,8 @@ def test_a_new_kind_of_column(tmp_path):
     X = mixed_frame(1000)[0].assign(wind_radians=np.arange(1000) * 0.7)
     y, later = np.sin(X["wind_radians"]), X.assign(wind_radians=X["wind_radians"] + 2000 * np.pi)
     model = regressor().fit(X, y)
-    assert model.column_kinds_.loc["wind_radians"].tolist() == ["angle", "sine, cosine"]
+    assert model.column_kinds_.loc["wind_radians"].tolist() == ["angle", "sine and cosine"]
+    assert model.predict(X[:1]) == pytest.approx(model.predict(X)[:1], abs=1e-5)
     assert model.feature_importances_[-1] > 0.9
     assert model.partial_fit(X, y).score(later, y) > 0.95
     assert_saves_and_exports(model, later, tmp_path)

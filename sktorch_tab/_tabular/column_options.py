@@ -1,7 +1,4 @@
-"""The columns that a parameter such as `categorical_features` chooses.
-
-`monotonic_cst`, from the user's columns to a network's numbers.
-"""
+"""The parameters that refer to columns, such as `categorical_features` and `monotonic_cst`."""
 
 from collections.abc import Hashable, Mapping
 from numbers import Integral
@@ -23,8 +20,8 @@ def chosen_positions(chosen: Any, table: Any, parameter: str) -> list[int]:
         return []
     n_columns = table.shape[1]
     labels = table.columns if isinstance(table, pd.DataFrame) else ()
-    places = {label: place for place, label in enumerate(labels)}
-    is_one = np.isscalar(chosen) or (isinstance(chosen, tuple) and chosen in list(places))
+    positions = {label: index for index, label in enumerate(labels)}
+    is_one = np.isscalar(chosen) or (isinstance(chosen, tuple) and chosen in list(positions))
     items = [chosen] if is_one else list(chosen)
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != n_columns:
@@ -32,11 +29,11 @@ def chosen_positions(chosen: Any, table: Any, parameter: str) -> list[int]:
                 f"The mask {parameter} has {len(items)} values for {n_columns} columns."
             )
         return np.flatnonzero(items).tolist()
-    return [_position(item, places, n_columns, parameter) for item in items]
+    return [_position(item, positions, n_columns, parameter) for item in items]
 
 
-def _position(item: Any, places: dict[Any, int], n_columns: int, parameter: str) -> int:
-    by_label = places.get(item) if isinstance(item, Hashable) else None
+def _position(item: Any, positions: dict[Any, int], n_columns: int, parameter: str) -> int:
+    by_label = positions.get(item) if isinstance(item, Hashable) else None
     if not (isinstance(item, Integral) and -n_columns <= int(item) < n_columns):
         if by_label is None:
             raise ValueError(f"{parameter} names {item!r}, which is not a column of X.")
@@ -45,7 +42,7 @@ def _position(item: Any, places: dict[Any, int], n_columns: int, parameter: str)
     if by_label not in (None, position):
         raise ValueError(
             f"{item} in {parameter} is the label of the column at position {by_label}, and the "
-            f"position of the column labelled {list(places)[position]!r}. Pass a mask, such as "
+            f"position of the column labelled {list(positions)[position]!r}. Pass a mask, such as "
             f"X.columns.isin([{item}]), or give the columns text names."
         )
     return position
@@ -66,10 +63,9 @@ def read_signs(constraints: Any, table: Any) -> dict[int, int]:
         raise ValueError(
             f"monotonic_cst has {len(constraints)} values for {table.shape[1]} columns."
         )
-    if wrong := [
-        sign for sign in given.values() if not np.isscalar(sign) or sign not in (-1, 0, 1)
-    ]:
-        raise ValueError(f"monotonic_cst takes 1, -1 or 0 for a column. Got {wrong[0]!r}.")
+    for sign in given.values():
+        if not np.isscalar(sign) or sign not in (-1, 0, 1):
+            raise ValueError(f"monotonic_cst takes 1, -1 or 0 for a column. Got {sign!r}.")
     return {position: int(sign) for position, sign in given.items() if sign}
 
 
@@ -77,19 +73,16 @@ def monotone_arguments(
     signs: Mapping[int, int], encoder: TableEncoder, head: Head
 ) -> dict[str, Any] | None:
     """Return the arguments of a `Monotone`, unless no constrained column varied."""
-    if (
-        signs
-        and head.is_classifier
-        and not (isinstance(head, ClassificationHead) and head.n_outputs == 2)
-    ):
+    is_binary = isinstance(head, ClassificationHead) and head.n_outputs == 2
+    if signs and head.is_classifier and not is_binary:
         raise ValueError(
             "monotonic_cst needs a regressor or two classes, but y has several labels or "
             f"{head.n_outputs} classes."
         )
     blocks = {
-        place: block
-        for place, block in enumerate(encoder.layout.numbers)
-        if block.columns[0] in signs and block.name != MissingIndicator.words
+        index: block
+        for index, block in enumerate(encoder.layout.numbers)
+        if block.columns[0] in signs and block.name != MissingIndicator.label
     }
     if not blocks:
         return None
@@ -97,6 +90,7 @@ def monotone_arguments(
         "places": list(blocks),
         "signs": [signs[block.columns[0]] for block in blocks.values()],
         "knots": [block.knots for block in blocks.values()],
+        # With two classes, one logit falls as the other rises.
         "directions": [-0.5, 0.5] if head.is_classifier else [1.0] * head.n_outputs,
         "n_units": N_UNITS,
     }

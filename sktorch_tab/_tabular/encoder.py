@@ -22,67 +22,64 @@ from sktorch_tab._utils.rows import Inputs, Ragged
 from sktorch_tab._utils.scales import Scale, scale_in_onnx, stacked
 from sktorch_tab._utils.serialization import stored
 
-# Up to this many rows, a step over all the numbers at once is quicker than one for each.
+# Up to this many rows, scaling the whole matrix at once is faster than scaling block by block.
 FEW_ROWS = 128
 
 
 @stored("table")
 @dataclass(frozen=True)
 class TableEncoder(Encoder):
-    """The readings of a table's columns, and the statistics of its groups of rows."""
+    """The fitted encoders of a table's columns, with its count and target encodings."""
 
-    readings: list[Column]
+    readings: list[Column]  # Other records refer to a column encoder by its index in this list.
     statistics: list[Statistics]
-    constants: dict[int, str]  # What each column that never varied held.
-    has_ramps: bool
+    constants: dict[int, str]  # By position, the value of each column that never varied.
+    has_ramps: bool  # Whether the network gives numbers a piecewise-linear encoding.
     dtype: str
-    references: dict[int, DriftReference] = field(default_factory=dict)  # By a reading's place.
+    references: dict[int, DriftReference] = field(default_factory=dict)  # By encoder index.
 
     @cached_property
     def used(self) -> dict[int, Column]:
-        """The readings from which something was learnt, by their places among all."""
-        return {place: reading for place, reading in enumerate(self.readings) if reading.is_used}
+        """The column encoders that learnt something, by index."""
+        return {index: encoder for index, encoder in enumerate(self.readings) if encoder.is_used}
 
     @cached_property
     def layout(self) -> Layout:
-        """The blocks of the readings, and then those of the statistics."""
-        own = (reading.blocks() for reading in self.used.values())
+        """The blocks of the column encoders, and then those of the statistics."""
+        own = (encoder.blocks() for encoder in self.used.values())
         return Layout([*chain(*own, *(s.blocks(self.readings) for s in self.statistics))])
 
     @property
     def knots(self) -> list[list[float]] | None:
-        """Where a network should cut each number into ramps, or None if it should leave them."""
+        """The bin edges of each numeric input, or None without a piecewise-linear encoding."""
         return [block.knots for block in self.layout.numbers] if self.has_ramps else None
 
     def firsts(self, n_columns: int) -> list[Column]:
-        """Return the reading that names each raw column's kind. Position -1 has the rest."""
-        firsts = {reading.position: reading for reading in reversed(self.readings)}
+        """Return each raw column's first encoder. `SparseColumns`, at -1, covers the rest."""
+        firsts = {encoder.position: encoder for encoder in reversed(self.readings)}
         return [firsts.get(position) or firsts[-1] for position in range(n_columns)]
 
     def numbers_of(self, owner: Column | Statistics) -> list[int]:
-        """Return the places among the numbers of those that a reading or some statistics make."""
-        owners = [r for r in self.used.values() for b in r.blocks() if isinstance(b, NumberBlock)]
-        makers = [*owners, *(found for found in self.statistics for _ in found.names)]
-        return [place for place, maker in enumerate(makers) if maker is owner]
+        """Return the indices of the numeric inputs that `owner` makes."""
+        columns = [e for e in self.used.values() for _ in Layout(e.blocks()).numbers]
+        owners = [*columns, *(found for found in self.statistics for _ in found.names)]
+        return [index for index, other in enumerate(owners) if other is owner]
 
     def encode(self, table: Any) -> Inputs:
         return self.inputs_of(self.read(table), table.shape[0])
 
     def read(self, table: Any) -> dict[int, Any]:
-        """Return the values of each reading that is used."""
+        """Return the parsed values of each used encoder, by index. Warn if they have drifted."""
         if isinstance(table, OneRow):
-            return {place: reading.read_one(table) for place, reading in self.used.items()}
-        read = {place: reading.read(reading.take(table)) for place, reading in self.used.items()}
+            return {index: encoder.read_one(table) for index, encoder in self.used.items()}
+        read = {index: encoder.read(encoder.take(table)) for index, encoder in self.used.items()}
         if (n_rows := table.shape[0]) >= MIN_ROWS:
             found = (r.drift(self.readings[i], table, read[i]) for i, r in self.references.items())
             warn_of_drift([*chain(*found)], n_rows)
         return read
 
     def watching(self, table: Any, read: dict[int, Any]) -> Self:
-        """Return this encoder with its training rows as the reference for drift.
-
-        Warn if it can use none of their columns.
-        """
+        """Return this encoder with these rows as its drift reference. Warn if it has no inputs."""
         if not self.layout.blocks:
             names = list(getattr(table, "columns", range(table.shape[1])))
             more = f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)
@@ -93,13 +90,13 @@ class TableEncoder(Encoder):
                 UserWarning,
                 stacklevel=2,
             )
-        firsts = {reading.position: place for place, reading in reversed(self.used.items())}
+        firsts = {encoder.position: index for index, encoder in reversed(self.used.items())}
         found = {
-            place: DriftReference.of(reading, reading.take(table), read[place])
-            for place, reading in self.used.items()
-            if place == firsts[reading.position] and reading.position >= 0
+            index: DriftReference.of(encoder, encoder.take(table), read[index])
+            for index, encoder in self.used.items()
+            if index == firsts[encoder.position] and encoder.position >= 0
         }
-        return replace(self, references={place: r for place, r in found.items() if r})
+        return replace(self, references={index: r for index, r in found.items() if r})
 
     def inputs_of(self, read: dict[int, Any], n_rows: int) -> Inputs:
         """Return the inputs for what `read` gave."""
@@ -109,16 +106,21 @@ class TableEncoder(Encoder):
     def assemble(
         self, read: dict[int, Any], statistics: Iterable[np.ndarray], n_rows: int, order: Any
     ) -> Inputs:
-        """Return the inputs, made a block at a time so that only the result is ever held whole."""
-        layout, matrices, are_few = self.layout, [], n_rows <= FEW_ROWS
+        """Return the network's inputs. Blocks are encoded one at a time, to save memory."""
+        layout = self.layout
+        are_few = n_rows <= FEW_ROWS
         numbers = np.empty((n_rows, len(layout.numbers)), float if are_few else self.dtype, order)
         codes = np.empty((n_rows, len(layout.codes)), np.int32, order)
-        free_numbers, free_codes = iter(numbers.T), iter(codes.T)
-        own = chain.from_iterable(r.encode(read[place]) for place, r in self.used.items())
+        free_codes = iter(codes.T)
+        start = 0
+        matrices = []
+        own = chain.from_iterable(e.encode(read[index]) for index, e in self.used.items())
         for block, values in zip(layout.blocks, chain(own, statistics), strict=True):
             if isinstance(block, NumberBlock):
-                scale = None if are_few else block.scale
-                next(free_numbers)[:] = scale.apply(values) if scale else values
+                scaled = block.scale.apply(values) if block.scale and not are_few else values
+                # Transposed, both (rows,) and (rows, width) broadcast to the block's inputs.
+                numbers.T[start : start + block.width] = scaled.T
+                start += block.width
             elif isinstance(block, CodeBlock):
                 next(free_codes)[:] = values
             else:
@@ -145,15 +147,17 @@ class TableEncoder(Encoder):
         return [*inputs["X"].T], [*inputs["codes"].T]
 
     def widened(self, table: Any) -> Self:
-        """Also warn of what the chunk holds that cannot be learnt any more."""
-        readings, lost = list(self.readings), dict[Any, str]()
-        for place, reading in self.used.items():
-            readings[place], cause = reading.widened(reading.take(table))
-            lost |= {reading.name: cause} if cause else {}
+        """Extend the encoders to a `partial_fit` chunk. Warn of values that they cannot cover."""
+        encoders = list(self.readings)
+        causes: dict[Any, str] = {}
+        for index, encoder in self.used.items():
+            encoders[index], cause = encoder.widened(encoder.take(table))
+            if cause:
+                causes[encoder.name] = cause
         for position, constant in self.constants.items():
-            if only_level(column := column_at(table, position)) != constant:
-                lost[column.name] = "was constant or empty"
-        for name, cause in lost.items():
+            if constant_value(column := column_at(table, position)) != constant:
+                causes[column.name] = "was constant or empty"
+        for name, cause in causes.items():
             warnings.warn(
                 f"Column {name!r} {cause} when the encodings were fixed, so partial_fit cannot "
                 "learn what it holds now. Start again from rows that are like all the data.",
@@ -161,10 +165,10 @@ class TableEncoder(Encoder):
                 stacklevel=2,
             )
         references = {
-            place: reference.widened(self.readings[place], self.readings[place].take(table))
-            for place, reference in self.references.items()
+            index: reference.widened(self.readings[index], self.readings[index].take(table))
+            for index, reference in self.references.items()
         }
-        return replace(self, readings=readings, references=references)
+        return replace(self, readings=encoders, references=references)
 
     def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int]]:
         return self.onnx_inputs(graph, self.onnx_read(graph, sources)), (len(self.layout.dense),)
@@ -173,20 +177,21 @@ class TableEncoder(Encoder):
         """Declare the graph's inputs, and return what `read` gives."""
         if not self.layout.blocks:
             raise ValueError("No column varied in fit, so there is nothing to export.")
-        for source, reading in zip(sources, self.firsts(len(sources)), strict=True):
-            source.declare(graph, reading.onnx_form)
-        return {i: r.onnx_read(graph, sources[r.position]) for i, r in self.used.items()}
+        for source, encoder in zip(sources, self.firsts(len(sources)), strict=True):
+            source.declare(graph, encoder.onnx_form)
+        return {i: e.onnx_read(graph, sources[e.position]) for i, e in self.used.items()}
 
     def onnx_inputs(self, graph: Graph, read: dict[int, str]) -> str:
         """Return the inputs as one matrix, with the codes before the numbers."""
         values = chain(
-            *(reading.onnx_encode(graph, read[place]) for place, reading in self.used.items()),
+            *(encoder.onnx_encode(graph, read[index]) for index, encoder in self.used.items()),
             *(found.onnx_encode(graph, read) for found in self.statistics),
         )
-        parts, numbers = [], []
+        parts = []
+        numbers = []
         for block, value in zip(self.layout.blocks, values, strict=True):
             if isinstance(block, CodeBlock):
-                parts.append(value)
+                parts.append(graph.cast(value, np.float32))
             else:
                 numbers.append(graph.cast(value, np.float64))
         if numbers:
@@ -195,7 +200,7 @@ class TableEncoder(Encoder):
         return graph("Concat", *parts, axis=1)
 
 
-def only_level(column: pd.Series) -> str | None:
-    """Return the one value that `column` holds, as a level, or None if it holds several."""
-    levels = {category_key(value) for value in column.drop_duplicates()[:2].tolist()}
-    return levels.pop() if len(levels) == 1 else None
+def constant_value(column: pd.Series) -> str | None:
+    """Return the one value that `column` holds, as a category key, or None if it holds several."""
+    keys = {category_key(value) for value in column.drop_duplicates()[:2].tolist()}
+    return keys.pop() if len(keys) == 1 else None

@@ -91,5 +91,5 @@ def test_noise_levels_get_no_means_and_no_credit(n_levels):
     X["noise"] = np.random.default_rng(2).integers(n_levels, size=5000).astype(str)
     for seed in range(2):
         model = TabularClassifier(random_state=seed).fit(X, y > 4)
-        assert "mean" not in model.column_kinds_.loc["noise", "encoding"]
+        assert "target" not in model.column_kinds_.loc["noise", "encoding"]
         assert model.feature_importances_[-1] < 0.02

@@ -97,8 +97,8 @@ def test_a_stream_whose_first_targets_are_all_zero(loss):
         (1.0, 2.0, "constant or empty"),
         ("a", ["a", "b"] * 150, "constant or empty"),
         (np.nan, np.arange(300.0), "constant or empty"),
-        (np.arange(300.0), np.nan, "no gaps"),
-        (["a", "b"] * 150, ["c", "d"] * 150, "other levels"),
+        (np.arange(300.0), np.nan, "no missing values"),
+        (["a", "b"] * 150, ["c", "d"] * 150, "other categories"),
     ],
 )
 def test_what_cannot_be_learnt_later_is_named(first, later, cause):

@@ -110,7 +110,7 @@ def test_entities_are_named_and_not_memorised_by_intervals(decimals):
 @pytest.mark.slow
 def test_one_trait_earns_no_means_from_its_own_entity():
     X, y, _ = patients(300, 10, 0, 6)
-    assert "mean" not in regressor().fit(X[["age"]], y).column_kinds_["encoding"].iloc[0]
+    assert "target" not in regressor().fit(X[["age"]], y).column_kinds_["encoding"].iloc[0]
 
 
 @pytest.mark.quality

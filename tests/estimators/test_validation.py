@@ -88,7 +88,7 @@ def test_a_time_split_finds_the_epochs_and_then_every_row_trains(make):
 
 def test_a_time_split_takes_no_target_means():
     model = regressor(cv=TimeSeriesSplit(3), categorical_features=["count"]).fit(X, y)
-    assert model.column_kinds_.loc["count", "encoding"].endswith("levels, count")
+    assert model.column_kinds_.loc["count", "encoding"].endswith("categories, count")
 
 
 @pytest.mark.slow

@@ -38,7 +38,8 @@ def test_the_present_format_has_every_case():
 
 @pytest.mark.slow
 def test_the_present_format_has_every_estimator_network_and_record(monkeypatch):
-    found = {"cycle"}  # No fit makes this any more. It comes from files of format 1.
+    # No fit makes the legacy records any more.
+    found = {name for name, kind in serialization.RECORDS.items() if ".legacy." in kind.__module__}
 
     real_build = serialization.build
 

@@ -104,7 +104,7 @@ def test_every_kind_of_column(path):
     pipeline = make_tabular_pipeline(classifier(max_epochs=2), lump=["color"]).fit(
         X[:3000], y[:3000]
     )
-    assert "pair means" in pipeline[-1].column_kinds_.loc["first", "encoding"]
+    assert "pair target encoding" in pipeline[-1].column_kinds_.loc["first", "encoding"]
     rows = X[3000:].assign(
         first=X["first"].str.replace(" ", "  "), when=X["when"] + pd.Timedelta(days=30)
     )

@@ -46,9 +46,9 @@ def test_column_kinds():
         size=X["size"].mask(y > 3), day=pd.date_range("2020", periods=300), same=1, id=range(300)
     )
     assert regressor().fit(X, y).column_kinds_.T.to_dict("list") == {
-        "size": ["number", "scaled value, gap flag"],
+        "size": ["number", "scaled value, missing indicator"],
         "count": ["number", "scaled value"],
-        "color": ["levels", "3 levels"],
+        "color": ["levels", "3 categories"],
         "day": ["time", "scaled value, weekday, day of month, last of month"],
         "same": ["number", "unused"],
         "id": ["identifier", "unused"],

@@ -12,6 +12,13 @@ Fields = dict[str, Any]
 MIGRATIONS: dict[str, Callable[[Fields], Any]] = {}
 # For each record, the present names of its fields by their old ones.
 RENAMED_FIELDS: dict[str, dict[str, str]] = {
+    "levels column": {
+        "levels": "categories",
+        "shares": "frequencies",
+        "single_share": "singleton_fraction",
+    },
+    "rank column": {"levels": "categories"},
+    "yearly days": {"shares": "frequencies"},
     "table": {"feeds": "references"},
     "notes": {"is_settled": "started_with_fit"},
     "model": {"later_network": "forecast_network", "reaches": "extrapolation_margins"},
@@ -50,3 +57,25 @@ def _model(old: Fields) -> Any:
 MIGRATIONS["usual feed"] = _drift_reference
 MIGRATIONS["notes"] = dict
 MIGRATIONS["model"] = _model
+
+
+def _number_column(old: Fields) -> Any:
+    lacks_units = old.get("style") and old.get("units") is None
+    record = "number column without units" if lacks_units else "number column"
+    return serialization.build(record, **old)
+
+
+def _categorical_column(old: Fields) -> Any:
+    if old.get("exact") is None:
+        return serialization.build("exact levels column", **old | {"exact": []})
+    return serialization.build("levels column", **old)
+
+
+def _text_column(old: Fields) -> Any:
+    is_letters = old.pop("splitter", "letters") == "letters"
+    return serialization.build("letters text column" if is_letters else "text column", **old)
+
+
+MIGRATIONS["number column"] = _number_column
+MIGRATIONS["levels column"] = _categorical_column
+MIGRATIONS["text column"] = _text_column

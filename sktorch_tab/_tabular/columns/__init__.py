@@ -1,7 +1,4 @@
-"""Tables: a file for each kind of column, and the encoder that joins them.
-
-A raw column is offered to the kinds in the order in which they are registered here.
-"""
+"""One file for each kind of column. A raw column gets the first kind below that recognises it."""
 
 from sktorch_tab._tabular.columns.categories import CategoricalColumn
 from sktorch_tab._tabular.columns.column import register_kinds

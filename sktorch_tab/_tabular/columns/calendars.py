@@ -1,7 +1,4 @@
-"""The Gregorian calendar, in arithmetic that is exact in float64, and the views of it.
-
-The local clock of a time zone, kept as a table so that no prediction needs a tz database.
-"""
+"""Calendar features of timestamps, and time zones as tables of offsets from UTC."""
 
 import math
 from bisect import bisect_left
@@ -15,24 +12,49 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from sktorch_tab._tabular.columns.quantity import View
-from sktorch_tab._utils.onnx import Graph, Term, Values, rest, sine, whole
+from sktorch_tab._utils.onnx import Term, Values, rest, sine, whole
 from sktorch_tab._utils.serialization import stored
 
 
 class Gregorian:
-    """Facts that stored models rest on, and so no constants to tune."""
+    """Facts of the calendar. Stored models rely on them, so they are not constants to tune."""
 
     seconds_a_day = 86_400
-    days_in_400_years, days_in_4_years, days_in_5_months = 146_097, 1461, 153
-    # Years that begin in March end with their leap day, which keeps the sums simple.
-    days_from_march_of_year_0 = 719_468
+    days_in_400_years = 146_097
+    days_in_4_years = 1461
+    days_in_5_months = 153  # From March on, the lengths 31, 30, 31, 30, 31 repeat.
+    days_from_march_of_year_0 = 719_468  # Until 1 January 1970.
+
+
+HOUR = 3600.0
+DAY = float(Gregorian.seconds_a_day)
+YEAR = 365.2425 * DAY
+# The seconds after which each calendar feature repeats.
+CYCLES = {
+    "time_of_day": DAY,
+    "weekday": 7 * DAY,
+    **dict.fromkeys(["day_of_month", "last_of_month"], YEAR / 12),
+    **dict.fromkeys(["month", "day_of_year", "year_sine", "year_cosine"], YEAR),
+}
+# Discrete features get a bin edge at each value. Those not listed get as many bins as any number.
+CALENDAR_BINS = {"weekday": 6, "day_of_month": 30, "month": 11, "year_sine": 0, "year_cosine": 0}
+# The years in which a zone's changes are looked for. Outside them its offset counts as constant.
+ZONE_YEARS = (1840, 2100)
+# Shorter than the time for which any zone has kept an offset since 1970, so no change is missed.
+PROBE_SECONDS = 6 * DAY
 
 
 class Calendar:
-    """The parts of local times, which are seconds in an array or a `Term`. All count from 0."""
+    """The calendar features of local times, given as seconds in an array or an ONNX `Term`.
+
+    ONNX has no dates, so all features are floor divisions and remainders, which are exact in
+    float64. Years are taken to begin on 1 March, which puts the leap day last. The days since then
+    are what remains after whole centuries and then whole years are removed, and the month is
+    `(5 * days + 2) // 153`, as in Howard Hinnant's `civil_from_days`. All features count from 0.
+    """
 
     def __init__(self, seconds: Any) -> None:
-        # A single row is many times as quick in plain floats.
+        # For a single row, Python's floats are many times as fast as an array.
         if isinstance(seconds, np.ndarray) and len(seconds) == 1:
             seconds = float(seconds[0])
         self._seconds = seconds
@@ -75,49 +97,35 @@ class Calendar:
 
     @property
     def weekday_of_year(self) -> Any:
-        """A number for the month, the weekday, and how many such the month has had."""
+        """One number for a day such as "the second Sunday of May", the same in every year."""
         return self.month * 35 + whole(self.day_of_month, 7) * 7 + self.weekday
 
     @property
     def year_sine(self) -> Any:
-        """With the cosine, a place in the year that has no jump at its end."""
+        """The sine of the time of year, which does not jump on 1 January."""
         return sine(self.day_of_year * (math.tau / 366))
 
     @property
     def year_cosine(self) -> Any:
-        """The sine of a quarter of a year later."""
+        """The cosine of the time of year."""
         return sine(self.day_of_year * (math.tau / 366) + math.tau / 4)
 
 
 def _days_since_march(days: Values) -> Values:
-    # In quarters of a day, centuries and then years are all equally long.
-    in_century = whole(
-        rest((days + Gregorian.days_from_march_of_year_0) * 4 + 3, Gregorian.days_in_400_years), 4
-    )
-    return whole(rest(in_century * 4 + 3, Gregorian.days_in_4_years), 4)
+    # Counted in quarter days, all centuries have the same mean length, and so do all years.
+    quarters = (days + Gregorian.days_from_march_of_year_0) * 4 + 3
+    days_in_century = whole(rest(quarters, Gregorian.days_in_400_years), 4)
+    return whole(rest(days_in_century * 4 + 3, Gregorian.days_in_4_years), 4)
 
 
 def _day_of_month(since_march: Values) -> Values:
     return whole(rest(since_march * 5 + 2, Gregorian.days_in_5_months), 5)
 
 
-HOUR, DAY = 3600.0, float(Gregorian.seconds_a_day)
-YEAR = 365.2425 * DAY
-# The seconds after which each part repeats.
-CYCLES = {
-    "time_of_day": DAY,
-    "weekday": 7 * DAY,
-    **dict.fromkeys(["day_of_month", "last_of_month"], YEAR / 12),
-    **dict.fromkeys(["month", "day_of_year", "year_sine", "year_cosine"], YEAR),
-}
-# A ramp for each step. The other parts get as many as any number does.
-RAMPS = {"weekday": 6, "day_of_month": 30, "month": 11, "year_sine": 0, "year_cosine": 0}
-
-
 @stored("calendar part")
 @dataclass(frozen=True)
 class CalendarPart(View):
-    """One part of a `Calendar`, which it takes in place of the values."""
+    """One calendar feature. Its `apply` takes a `Calendar` instead of the values."""
 
     part: str
 
@@ -126,38 +134,21 @@ class CalendarPart(View):
             raise ValueError(f"A calendar has no part {self.part!r:.60}.")
 
     @property
-    def words(self) -> str:
+    def label(self) -> str:
         return "year cycle" if self.part.startswith("year") else self.part.replace("_", " ")
 
-    def of(self, values: Any) -> np.ndarray:
-        return np.atleast_1d(getattr(values, self.part))
-
-    def to_onnx(self, graph: Graph, values: Any) -> str:
-        term: Term = getattr(values, self.part)
-        return term.name
-
-
-def calendar_views(span: float, n_bins: int) -> list[tuple[View, int]]:
-    """Return the parts that times over `span` seconds can teach, and the ramps for each."""
-    # A cycle seen less than once says no more than the trend does.
-    return [
-        (CalendarPart(part), n_bins and RAMPS.get(part, n_bins))
-        for part, period in CYCLES.items()
-        if span > period
-    ]
-
-
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# No clock changed before the first. After the last, a clock keeps the offset that it has then.
-EARLIEST, LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1840, 2100))
-# Shorter than the time for which any zone has kept an offset since 1970.
-PROBE_SECONDS = 6 * 86_400
+    def apply(self, values: Any) -> Any:
+        feature = getattr(values, self.part)
+        return np.array([feature]) if isinstance(feature, float) else feature
 
 
 @stored("clock")
 @dataclass(frozen=True)
 class Clock:
-    """The seconds by which a clock is ahead of UTC: at first, and from each of its `changes` on."""
+    """A time zone as a table, so that predictions need no time zone database.
+
+    `offsets` are the seconds by which it is ahead of UTC: at first, and after each of `changes`.
+    """
 
     changes: list[float]
     offsets: list[float]
@@ -171,18 +162,21 @@ class Clock:
         """Return the clock of `zone`, from 1970 or from `start` if that is earlier."""
         # pytz knows no daylight saving after 2037.
         rules = ZoneInfo(name) if (name := getattr(zone, "zone", None)) else zone
+        epoch = datetime.fromtimestamp(0, UTC)
 
         def offset(second: int) -> float:
-            ahead = (EPOCH + timedelta(seconds=second)).astimezone(rules).utcoffset()
+            ahead = (epoch + timedelta(seconds=second)).astimezone(rules).utcoffset()
             return ahead.total_seconds() if ahead else 0.0
 
-        probes = range(int(np.clip(start, EARLIEST, 0)), LATEST, PROBE_SECONDS)
-        changes, offsets = [], [offset(probes[0])]
+        earliest, latest = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in ZONE_YEARS)
+        probes = range(int(np.clip(start, earliest, 0)), int(latest), int(PROBE_SECONDS))
+        changes = []
+        offsets = [offset(probes[0])]
         for before, after in pairwise(probes):
             if (new := offset(after)) != offsets[-1]:
                 seconds = range(before, after + 1)
-                place = bisect_left(seconds, True, key=lambda s: offset(s) != offsets[-1])
-                changes.append(float(seconds[place]))
+                index = bisect_left(seconds, True, key=lambda s: offset(s) != offsets[-1])
+                changes.append(float(seconds[index]))
                 offsets.append(new)
         return cls(changes, offsets)
 
@@ -190,16 +184,14 @@ class Clock:
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self.changes), np.array(self.offsets)
 
-    def local(self, seconds: np.ndarray) -> np.ndarray:
-        """Return what the clock shows at these instants, as seconds since it showed 1970."""
+    def local(self, seconds: Any) -> Any:
+        """Return the local times of these instants, both as seconds since 1970."""
         changes, offsets = self._table
-        return seconds + offsets[changes.searchsorted(seconds, "right")]
-
-    def onnx_local(self, graph: Graph, seconds: str) -> str:
-        """Return what `local` gives."""
-        changes, offsets = self._table
-        local = graph("Add", seconds, offsets[:1])
-        if not self.changes:
-            return local
-        passed = graph.cast(graph("GreaterOrEqual", seconds, changes), np.float64)
-        return graph("Add", local, graph("MatMul", passed, np.diff(offsets)[:, None]))
+        if not isinstance(seconds, Term):
+            return seconds + offsets[changes.searchsorted(seconds, "right")]
+        # ONNX has no `searchsorted`, so the graph adds up the changes that each instant has passed.
+        local = seconds + offsets[0]
+        if self.changes:
+            passed = (seconds >= changes).astype(np.float64)
+            local = local + passed.apply("MatMul", np.diff(offsets)[:, None])
+        return local

@@ -1,7 +1,4 @@
-"""Columns of levels.
-
-The rank of each level of an ordered categorical.
-"""
+"""Categorical columns, and the ranks of ordered ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._tabular.columns.column import (
+    MIN_ROWS_PER_GROUP,
     Block,
     CodeBlock,
     Column,
@@ -32,78 +30,78 @@ from sktorch_tab._utils.records import PLAIN_LEVELS, OneRow
 from sktorch_tab._utils.scales import Scale
 from sktorch_tab._utils.serialization import stored
 
-# A column with more levels than this gets no vectors, unless its rows can support them.
+# A column gets embeddings if it has at most this many categories, or this many rows for each.
 MAX_EMBEDDED = 60
-ROWS_PER_VECTOR = 1000
-# Every step updates every vector, so only this many of the most frequent levels ever have one.
-MAX_VECTORS = 10_000
-# Categories of one row are one-offs, such as names, if they are more than this many for each of
-# two rows. Otherwise each is expected to come again in twice the rows (Good and Turing).
-SINGLES_PER_DOUBLE = 4
-# A column with a rank and fewer rows than this for each level gets no count and no target mean.
-MIN_ROWS_A_RANK = 8
-# Where more of a later chunk than this is unseen levels, beyond the usual, a warning says so.
-MAX_UNLEARNT = 0.5
-# Below this many rows, looking up each value beats finding the distinct ones first.
+ROWS_PER_EMBEDDING = 1000
+# Every step updates every embedding, so only this many of the most frequent categories have one.
+MAX_EMBEDDINGS = 10_000
+# A category seen once is expected to recur 2 * n2 / n1 times in as many rows again, where nk
+# categories were seen k times (Good-Turing). Up to this n1 / n2, it recurs within twice the rows.
+MAX_SINGLES_PER_DOUBLE = 4
+# Below this many rows, looking up each value is faster than finding the distinct ones first.
 _FEW_ROWS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class CategoricalColumn(Column):
-    """A column read as indices: 1 for the most frequent level, and 0 for an unknown one.
+    """A column read as indices: 1 for the most frequent category, and 0 for an unknown one.
 
-    Missing is a level like any other. Only the first `len(shares)` levels have a code of their
-    own in the network. The rest share code 0 with the unknown ones.
+    Missing is a category like any other. Only the first `len(frequencies)` categories have a code
+    of their own in the network. The rest share code 0, and differ by count and target encoding.
     """
 
     kind = "levels"
     onnx_form = "text"
 
-    levels: list[str] = field(default_factory=list)
-    shares: list[float] = field(default_factory=list)
-    exact: list[str] | None = None  # The levels that take no other forms. None stands for all.
-    single_share: float = 0.0  # Of the rows, whose level occurred once. So many will be unseen.
+    categories: list[str] = field(default_factory=list)
+    frequencies: list[float] = field(default_factory=list)
+    exact: list[str] = field(default_factory=list)  # Those that match no other case or spelling.
+    singleton_fraction: float = 0.0  # Of rows whose category occurred once: the expected unseen.
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
-        """Anything can be read as levels."""
+        """Any column can be read as categories."""
         return [cls(**profile.where)]
 
-    def survey(self, column: pd.Series) -> pd.Categorical:
+    def extract(self, column: pd.Series) -> pd.Categorical:
         positions, values = distinct_values(column)
-        keys, levels = pd.factorize(np.array([category_key(v) for v in values], object), sort=True)
-        return pd.Categorical.from_codes(keys[positions], pd.Index(levels, dtype=object))
+        codes, keys = pd.factorize(np.array([category_key(v) for v in values], object), sort=True)
+        return pd.Categorical.from_codes(codes[positions], pd.Index(keys, dtype=object))
 
-    def identity(self, surveyed: pd.Categorical) -> np.ndarray:
-        """Levels that occur once all look alike to the model."""
-        codes = surveyed.codes
+    def duplicate_key(self, extracted: pd.Categorical) -> np.ndarray:
+        """The model cannot tell categories that occur once apart, so they count as equal."""
+        codes = extracted.codes
         return np.where(np.bincount(codes)[codes] == 1, -1, codes)
 
-    def learn(self, surveyed: pd.Categorical, options: EncodingOptions) -> tuple[Self, Any]:
-        found, levels, n_rows = surveyed.codes, surveyed.categories, len(options.distinct)
-        counts = np.bincount(found[options.distinct], minlength=len(levels))
-        order = np.argsort(-counts, kind="stable")
-        n_seen, n_repeated = np.count_nonzero(counts), np.count_nonzero(counts > 1)
+    def learn(self, extracted: pd.Categorical, options: EncodingOptions) -> tuple[Self, Any]:
+        categories = extracted.categories
+        n_rows = len(options.distinct)
+        counts = np.bincount(extracted.codes[options.distinct], minlength=len(categories))
+        n_seen = np.count_nonzero(counts)
+        n_repeated = np.count_nonzero(counts > 1)
         if n_seen == 1:
             return self, None
-        # A category of one row is that row, so only a short list that is not one of names has any.
+        # Storing a category that occurs once would reveal its row, and is of no use unless it is
+        # likely to recur. So such categories are kept only in a short list, and never for names.
         keeps_singles = n_seen <= MAX_EMBEDDED and _singles_recur(counts)
-        kept = order[: n_seen if keeps_singles else n_repeated]
-        has_vectors = options.embeds_all or n_repeated <= max(
-            MAX_EMBEDDED, n_rows / ROWS_PER_VECTOR
-        )
-        coded = counts[kept[: MAX_VECTORS if has_vectors else 0]]
-        indices = np.zeros(len(levels), np.int32)
+        kept = np.argsort(-counts, kind="stable")[: n_seen if keeps_singles else n_repeated]
+        limit = max(MAX_EMBEDDED, n_rows / ROWS_PER_EMBEDDING)
+        coded = counts[kept[: MAX_EMBEDDINGS if options.embeds_all or n_repeated <= limit else 0]]
+        indices = np.zeros(len(categories), np.int32)
         indices[kept] = np.arange(1, len(kept) + 1)
-        known, shares = levels[kept].tolist(), (coded / coded.sum()).tolist()
-        exact = exact_levels(known, levels[indices == 0])
-        singles = float((n_seen - n_repeated) / n_rows)
-        learnt = replace(self, levels=known, shares=shares, exact=exact, single_share=singles)
-        return learnt, indices[found]
+        known = categories[kept].tolist()
+        learnt = replace(
+            self,
+            categories=known,
+            frequencies=(coded / coded.sum()).tolist(),
+            exact=exact_levels(known, categories[indices == 0]),
+            singleton_fraction=float((n_seen - n_repeated) / n_rows),
+        )
+        return learnt, indices[extracted.codes]
 
     @property
     def is_used(self) -> bool:
-        return bool(self.levels)
+        return bool(self.categories)
 
     def read(self, column: pd.Series) -> np.ndarray:
         return look_up(column, self._index)
@@ -113,53 +111,53 @@ class CategoricalColumn(Column):
             return np.array([self._index.find(value)], np.int32)
         return super().read_one(row)
 
-    def read_quietly(self, column: pd.Series) -> np.ndarray:
-        return self.read(column)
-
     def blocks(self) -> list[Block]:
-        block = CodeBlock(f"{len(self.shares)} levels", (self.position,), self.shares)
-        return [block] if self.shares else []
+        block = CodeBlock(f"{len(self.frequencies)} categories", (self.position,), self.frequencies)
+        return [block] if self.frequencies else []
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        if not self.shares:
+        if not self.frequencies:
             return []
-        are_all_coded = len(self.shares) == len(self.levels)
-        return [values if are_all_coded else values * (values <= len(self.shares))]
+        are_all_coded = len(self.frequencies) == len(self.categories)
+        return [values if are_all_coded else values * (values <= len(self.frequencies))]
 
-    def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Grouping]:
-        key = Grouping(reading, len(self.levels) + 1)
-        is_thin = len(search.distinct) < MIN_ROWS_A_RANK * key.size
-        # A rank says more than the mean of a few rows.
-        return [] if self.shares and is_thin and self.position in search.ranked else [key]
+    def groupings(self, index: int, values: np.ndarray, search: Search) -> list[Grouping]:
+        grouping = Grouping(index, len(self.categories) + 1)
+        has_few_rows = len(search.distinct) < MIN_ROWS_PER_GROUP * grouping.size
+        # An ordered category's rank says more than a target encoding from a few rows.
+        if self.frequencies and has_few_rows and self.position in search.ranked:
+            return []
+        return [grouping]
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
-        limit = MAX_UNLEARNT + self.single_share
-        is_lost = self.shares and len(column) >= FEW and np.mean(self.read(column) == 0) > limit
-        return self, "had other levels" if is_lost else None
+        if not self.frequencies or len(column) < FEW:
+            return self, None
+        is_mostly_unseen = np.mean(self.read(column) == 0) > 0.5 + self.singleton_fraction
+        return self, "had other categories" if is_mostly_unseen else None
 
-    def lost(self, values: np.ndarray) -> np.ndarray:
+    def missing_or_unknown(self, values: np.ndarray) -> np.ndarray:
         return (values == 0) | (values == self._index.find(None))
 
     def known_levels(self) -> list[str]:
-        return self.levels
+        return self.categories
 
     def onnx_read(self, graph: Graph, source: Source) -> str:
-        return source.matched(graph, self.levels, self.read)
+        return source.matched(graph, self.categories, self.read)
 
     def onnx_encode(self, graph: Graph, values: str) -> list[str]:
-        tables = self.encode(np.arange(len(self.levels) + 1))
+        tables = self.encode(np.arange(len(self.categories) + 1))
         return [graph("Gather", table.astype(np.float32), values) for table in tables]
 
     @cached_property
     def _index(self) -> CategoryIndex:
-        return CategoryIndex(self.levels, self.exact)
+        return CategoryIndex(self.categories, self.exact)
 
 
 def _singles_recur(counts: np.ndarray) -> bool:
-    """Return whether the categories of one row are rare ones that will come again, or one-offs."""
+    """Return whether the categories that occur once are likely to recur, unlike names."""
     n_singles = np.count_nonzero(counts == 1)
     n_doubles = np.count_nonzero(counts == 2)
-    return bool(n_singles <= SINGLES_PER_DOUBLE * n_doubles and n_singles < counts.sum() / 2)
+    return bool(n_singles <= MAX_SINGLES_PER_DOUBLE * n_doubles and n_singles < counts.sum() / 2)
 
 
 def look_up(column: pd.Series, index: CategoryIndex) -> np.ndarray:
@@ -173,48 +171,48 @@ def look_up(column: pd.Series, index: CategoryIndex) -> np.ndarray:
 @stored("rank column")
 @dataclass(frozen=True, kw_only=True)
 class RankColumn(Column):
-    """Each value's place in the order that the dtype had in `fit`, and NaN for any other.
+    """Each value's rank in the order that the dtype had in `fit`, and NaN for any other.
 
-    It goes beside a reading as levels, which tells a gap from a middling rank.
+    It accompanies a `CategoricalColumn`, which tells a missing value from a middle rank.
     """
 
     kind = "rank"
     onnx_form = "text"
-    has_order = is_rank = True
+    is_ordered = True
 
-    levels: list[str]  # The lowest first, with those that no training row had.
+    categories: list[str]  # The lowest first, including those that no training row had.
     scale: Scale | None = None
 
     @classmethod
-    def beside(cls, readings: Sequence[Column], column: pd.Series) -> list[Column]:
-        """Return the rank of a column that is read as levels, if they have an order."""
+    def beside(cls, encoders: Sequence[Column], column: pd.Series) -> list[Column]:
+        """Return the rank encoder to add to a column's `encoders`, if its dtype has an order."""
         dtype = column.dtype
         if not isinstance(dtype, pd.CategoricalDtype) or not dtype.ordered:
             return []
-        if column.count() > FEW and column.dropna().is_unique:  # Identifiers, or the rows' texts.
+        if column.count() > FEW and column.dropna().is_unique:  # Identifiers or free text.
             return []
-        levels = [category_key(value) for value in dtype.categories.tolist()]
+        categories = [category_key(value) for value in dtype.categories.tolist()]
         return [
-            cls(position=reading.position, name=reading.name, levels=levels)
-            for reading in readings
-            if isinstance(reading, CategoricalColumn)
+            cls(position=encoder.position, name=encoder.name, categories=categories)
+            for encoder in encoders
+            if isinstance(encoder, CategoricalColumn)
         ]
 
-    def identity(self, surveyed: np.ndarray) -> None:
-        """The levels tell the rows apart already."""
+    def duplicate_key(self, extracted: np.ndarray) -> None:
+        """The `CategoricalColumn` of the same column supplies the key."""
 
-    def learn(self, surveyed: np.ndarray, options: EncodingOptions) -> tuple[Self, Any]:
-        places = np.nan_to_num(surveyed + 1).astype(int)  # From 1 on, with 0 for missing.
-        counts = np.bincount(places[options.distinct], minlength=len(self.levels) + 1)[1:]
-        # A long list that was collected from the rows would name each of them, so it keeps only the
-        # categories of several rows. A scale, written apart from them, shows in its unused steps.
-        is_scale = len(counts) <= MAX_EMBEDDED or np.sum(counts == 0) >= np.sum(counts == 1)
-        kept = np.flatnonzero(is_scale | (counts > 1))
+    def learn(self, extracted: np.ndarray, options: EncodingOptions) -> tuple[Self, Any]:
+        codes = np.nan_to_num(extracted + 1).astype(int)  # From 1 on, with 0 for missing.
+        counts = np.bincount(codes[options.distinct], minlength=len(self.categories) + 1)[1:]
+        # A long list collected from the data would reveal single rows, so only its repeated
+        # categories are stored. Many unused categories show that a list was defined beforehand.
+        is_predefined = len(counts) <= MAX_EMBEDDED or np.sum(counts == 0) >= np.sum(counts == 1)
+        kept = np.flatnonzero(is_predefined | (counts > 1))
         ranks = np.full(len(counts) + 1, np.nan)
         ranks[kept + 1] = np.arange(len(kept))
-        values = ranks[places]
+        values = ranks[codes]
         scale = Scale.learn(values, options.weights, options.encoding, options.n_bins)
-        return replace(self, levels=[self.levels[rank] for rank in kept], scale=scale), values
+        return replace(self, categories=[self.categories[i] for i in kept], scale=scale), values
 
     def read(self, column: pd.Series) -> np.ndarray:
         return self._ranks[look_up(column, self._index)]
@@ -231,16 +229,13 @@ class RankColumn(Column):
         return replace(self, scale=self.scale and self.scale.widened(self.read(column))), None
 
     def onnx_read(self, graph: Graph, source: Source) -> str:
-        return source.matched(graph, self.levels, self.read)
-
-    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
-        return [values]
+        return source.matched(graph, self.categories, self.read)
 
     @cached_property
     def _index(self) -> CategoryIndex:
-        return CategoryIndex(self.levels, [])
+        return CategoryIndex(self.categories, [])
 
     @cached_property
     def _ranks(self) -> np.ndarray:
-        ranks = (np.nan if level == MISSING else rank for rank, level in enumerate(self.levels))
+        ranks = (np.nan if key == MISSING else rank for rank, key in enumerate(self.categories))
         return np.array([np.nan, *ranks])

@@ -10,14 +10,14 @@ import pandas as pd
 from sktorch_tab._tabular.columns.categories import CategoricalColumn
 from sktorch_tab._tabular.columns.column import Column
 from sktorch_tab._tabular.columns.parsed_text import ParsedText
-from sktorch_tab._tabular.columns.profile import MIN_READABLE_SHARE, Profile
+from sktorch_tab._tabular.columns.profile import MIN_PARSED_FRACTION, Profile
 from sktorch_tab._tabular.columns.quantity import Seconds
 from sktorch_tab._tabular.parsing.times import parse_span, span_style
 
 
 @dataclass(frozen=True, kw_only=True)
 class DurationColumn(Seconds):
-    """Seconds. A time of day counts from midnight. In text, `style` says what "1:30" is."""
+    """Seconds. A time of day counts from midnight. `style` says if "1:30" is h:mm or m:ss."""
 
     kind = onnx_form = "duration"
     dtype_kind = "m"
@@ -30,21 +30,21 @@ class DurationColumn(Seconds):
             return []
         if np.mean([parse_span(text, style) is None for text in profile.sample]) > 0.5:
             return []
-        counts = profile.written
+        counts = profile.present
         durations = cls(**profile.where, style=style)
         seconds = durations.parse(counts.index.to_series())
-        unread = counts[np.isnan(seconds)]
-        is_mixed = unread.sum() > (1 - MIN_READABLE_SHARE) * counts.sum()
+        unparsed = counts[np.isnan(seconds)]
+        is_mixed = unparsed.sum() > (1 - MIN_PARSED_FRACTION) * counts.sum()
         if is_mixed and profile.is_constrained:
             return []
         if is_mixed or profile.needs_categories(seconds):
-            texts = counts.index.tolist() if profile.is_few else []
+            texts = counts.index.tolist() if profile.has_few_values else []
             parsed = ParsedText(
-                **profile.where, amount=durations, repeats=profile.is_few, spellings=texts
+                **profile.where, amount=durations, repeats=profile.has_few_values, spellings=texts
             )
             return [CategoricalColumn(**profile.where), parsed]
-        if len(unread):
-            profile.warn(f"durations, with {unread.index[0]!r:.60} and the like as missing")
+        if len(unparsed):
+            profile.warn(f"durations, with {unparsed.index[0]!r:.60} and the like as missing")
         return [durations]
 
     def convert(self, values: list[Any]) -> pd.Index:
@@ -54,5 +54,5 @@ class DurationColumn(Seconds):
         if not isinstance(value, str):
             return value.strftime("%H:%M:%S.%f") if isinstance(value, time) else value
         span = parse_span(value, self.style)
-        # Where fit saw no text, pandas' own spellings are taken too.
+        # If the column was not text in `fit`, text that is not understood here is left to pandas.
         return value if span is None and not self.style else span

@@ -9,7 +9,6 @@ import pandas as pd
 
 from sktorch_tab._tabular.columns.column import Block, Column
 from sktorch_tab._tabular.columns.profile import FEW, Profile
-from sktorch_tab._utils.onnx import Graph
 
 _ID_NAME = re.compile(
     r"(?i:^unnamed: 0$|(^|[\W_])(id|index|key|row|rownames)$|^(id|row)[\W_])|[a-z]I[dD]$"
@@ -18,17 +17,15 @@ _ID_NAME = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class IdentifierColumn(Column):
-    """Unique integers, which the model leaves alone."""
+    """Unique integers under a name such as "id". They give the network no features."""
 
     kind = "identifier"
 
     @classmethod
     def recognise(cls, profile: Profile) -> list[Column]:
-        """Unique integers may well be a measurement, so the name has to agree."""
+        """Unique integers may also be a measurement, so the name must suggest an identifier."""
         column = profile.column
-        if column.dtype.kind not in "biuf" or len(column) < FEW:
-            return []
-        if not is_unique_id(column):
+        if column.dtype.kind not in "biuf" or len(column) < FEW or not is_unique_id(column):
             return []
         is_whole = (column.to_numpy(np.float64, na_value=0) % 1 == 0).all()
         return [cls(**profile.where)] if is_whole else []
@@ -40,9 +37,6 @@ class IdentifierColumn(Column):
         return []
 
     def encode(self, values: Any) -> list[Any]:
-        return []
-
-    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
         return []
 
 

@@ -1,9 +1,4 @@
-"""Text that is categorical and also spells a number, such as "3.10", "3+" or "28-34".
-
-Words among dates, such as "never" and "pending", which all parse as missing.
-
-Text such as "64587" or "12B" as an amount, beside its reading as a level.
-"""
+"""Encoders for text that is read in two ways: as categories, and as numbers or dates."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -13,30 +8,31 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._tabular.columns.categories import CategoricalColumn
-from sktorch_tab._tabular.columns.column import Block, Column, EncodingOptions
+from sktorch_tab._tabular.columns.column import TREND_BINS, Block, Column, EncodingOptions
 from sktorch_tab._tabular.columns.profile import distinct_decoded
 from sktorch_tab._tabular.columns.quantity import Quantity
-from sktorch_tab._tabular.parsing.numbers import Shapes
+from sktorch_tab._tabular.parsing.numbers import Shapes, onnx_plain_numbers
 from sktorch_tab._utils.categories import category_key, distinct_values
 from sktorch_tab._utils.onnx import Graph, Source
 from sktorch_tab._utils.records import OneRow
 from sktorch_tab._utils.serialization import stored
 
-# Values that repeat get their detail as categories, so their numbers need only give the trend.
-MAX_BINS_BESIDE_LEVELS = 4
+_PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?"
+_DIGITS = re.compile("[0-9]{1,15}")
 
 
 @stored("parsed text column")
 @dataclass(frozen=True, kw_only=True)
 class ParsedText(Column):
-    """The number in each text, beside the column's reading as categories.
+    """The number in texts such as "3.10", "3+" or "28-34", which are also read as categories.
 
-    It holds a quantity instead of being one, since labels are no measurements of an entity.
+    It wraps a `Quantity` instead of subclassing it, because `Schema.find_entities` takes every
+    `Quantity` for a measurement, and these are labels.
     """
 
     kind = "number"
     onnx_form = "text"
-    has_order = True
+    is_ordered = True
 
     amount: Quantity
     repeats: bool  # Whether the categories have enough rows to be learnt one by one.
@@ -44,18 +40,18 @@ class ParsedText(Column):
 
     def read(self, column: pd.Series) -> np.ndarray:
         """Text that is no number is an ordinary category, so it needs no warning."""
-        return self.amount.survey(column)
+        return self.amount.read_quietly(column)
 
-    def identity(self, surveyed: np.ndarray) -> np.ndarray | None:
-        """Values that repeat are told apart as categories."""
-        codes = pd.factorize(surveyed, use_na_sentinel=False)[0]
+    def duplicate_key(self, extracted: np.ndarray) -> np.ndarray | None:
+        """Only values that occur once matter here. The categories cover the repeated ones."""
+        codes = pd.factorize(extracted, use_na_sentinel=False)[0]
         is_single = np.bincount(codes)[codes] == 1
         return np.where(is_single, codes, -1) if is_single.any() and not self.repeats else None
 
-    def learn(self, surveyed: np.ndarray, options: EncodingOptions) -> tuple[Self, np.ndarray]:
-        if self.repeats:
-            options = replace(options, n_bins=min(options.n_bins, MAX_BINS_BESIDE_LEVELS))
-        return replace(self, amount=self.amount.learn(surveyed, options)[0]), surveyed
+    def learn(self, extracted: np.ndarray, options: EncodingOptions) -> tuple[Self, np.ndarray]:
+        if self.repeats:  # The categories give the detail, so the number only adds the trend.
+            options = replace(options, n_bins=min(options.n_bins, TREND_BINS))
+        return replace(self, amount=self.amount.learn(extracted, options)[0]), extracted
 
     def blocks(self) -> list[Block]:
         return self.amount.blocks()
@@ -66,30 +62,27 @@ class ParsedText(Column):
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         return replace(self, amount=self.amount.widened(column)[0]), None
 
-    def excess(self, values: Any) -> np.ndarray | float:
+    def excess(self, values: Any) -> Any:
         return self.amount.excess(values)
 
-    def onnx_excess(self, graph: Graph, values: str) -> str | float:
-        return self.amount.onnx_excess(graph, values)
-
     def onnx_read(self, graph: Graph, source: Source) -> str:
-        if getattr(source, "steps", None):  # A pipeline leaves only a few texts.
+        if getattr(source, "steps", None):  # A pipeline's transformers leave only a few texts.
             return source.matched(graph, [], self.read)
         return self.amount.onnx_parse(graph, source, self.spellings)
-
-    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
-        return self.amount.onnx_encode(graph, values)
 
 
 @stored("unread words column")
 @dataclass(frozen=True, kw_only=True)
-class UnreadWords(CategoricalColumn):
-    """A category for each of `words`, and one for all the rest, so that no date becomes one."""
+class WordsAmongDates(CategoricalColumn):
+    """Words such as "never" and "pending" in a column of dates, which would all parse as missing.
+
+    Each of `words` is a category, and all other values, the dates included, share one more.
+    """
 
     words: list[str]
 
-    def survey(self, column: pd.Series) -> pd.Categorical:
-        return super().survey(self._words_alone(column))
+    def extract(self, column: pd.Series) -> pd.Categorical:
+        return super().extract(self._words_alone(column))
 
     def read(self, column: pd.Series) -> np.ndarray:
         return super().read(self._words_alone(column))
@@ -109,28 +102,26 @@ class UnreadWords(CategoricalColumn):
         return texts.where(texts.isin(self.words)).iloc[positions]
 
 
-_PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?"
-_DIGITS = re.compile("[0-9]{1,15}")
-
-
 @stored("code amount column")
 @dataclass(frozen=True, kw_only=True)
 class CodeAmount(ParsedText):
-    """Unless it had letters in `fit`, it reads plain numbers only, as an ONNX graph can too."""
+    """The number in texts such as "64587" or "12B", which may be codes or amounts.
+
+    If there were no letters in `fit`, only plain numbers are parsed, so that ONNX can do the same.
+    """
 
     has_letters: bool
 
     def read(self, column: pd.Series) -> np.ndarray:
-        """A code that is no number is an ordinary level. Only a number that is lost warns."""
+        """Warn only of numbers that are not plain. Any other text is an ordinary category."""
         positions, values = distinct_decoded(column)
         texts = [value if isinstance(value, str) else category_key(value) for value in values]
         numbers = self.amount.parse(pd.Series(texts, name=self.name, dtype=object))
         if self.has_letters:
             return numbers[positions]
-        shapes = Shapes(texts)
-        is_plain = np.array([bool(re.fullmatch(_PLAIN, s)) for s in shapes.distinct])[shapes.codes]
-        if (is_lost := ~is_plain & ~np.isnan(numbers)).any():
-            self.amount.warn_unread(pd.Series(texts)[is_lost])
+        is_plain = Shapes(texts).mask(lambda shape: re.fullmatch(_PLAIN, shape))
+        if (is_dropped := ~is_plain & ~np.isnan(numbers)).any():
+            self.amount.warn_unparsed(pd.Series(texts)[is_dropped])
         return np.where(is_plain, numbers, np.nan)[positions]
 
     def read_one(self, row: OneRow) -> np.ndarray:
@@ -144,10 +135,7 @@ class CodeAmount(ParsedText):
         return replace(self, amount=amount), cause
 
     def excess(self, values: np.ndarray) -> float:
-        """A new code may lie anywhere."""
-        return 0.0
-
-    def onnx_excess(self, graph: Graph, values: str) -> float:
+        """A new code outside the training range is no extrapolation."""
         return 0.0
 
     def onnx_read(self, graph: Graph, source: Source) -> str:
@@ -156,6 +144,4 @@ class CodeAmount(ParsedText):
                 f"Column {source.name!r} is read both as codes and as amounts, which ONNX cannot "
                 "do exactly. Convert it to numbers, or name it in categorical_features."
             )
-        texts = graph("Unsqueeze", source.name, [1])
-        is_plain = graph("RegexFullMatch", texts, pattern=f" *{_PLAIN} *")
-        return graph.cast(graph("Where", is_plain, texts, np.array(["NaN"], object)), np.float64)
+        return onnx_plain_numbers(graph, graph("Unsqueeze", source.name, [1]), _PLAIN)

@@ -1,4 +1,4 @@
-"""What the kinds look at to recognise a raw column. Each part is worked out once, when needed."""
+"""Summaries of a raw training column, from which schema inference recognises its kind."""
 
 import warnings
 from functools import cached_property
@@ -13,29 +13,36 @@ from sktorch_tab._utils.categories import count_categories, distinct_values
 MISSING_WORDS = frozenset(
     ["", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat"]
 ) | {"null", "none", "nil", "missing", "unknown"}
-# A column with no more distinct values than this loses nothing by being read as levels.
+# A column with no more distinct values than this loses nothing by being read as categories.
 FEW = 20
-# So few rows decide no column's kind, or it would change from fold to fold.
+# Up to this many odd rows do not change a column's kind, which should be the same in every fold.
 STRAY_ROWS = 4
-MIN_READABLE_SHARE = 0.9
+# Text counts as numbers, dates or durations if at least this fraction of its rows parses.
+MIN_PARSED_FRACTION = 0.9
+# Kinds are first tried on about this many distinct texts.
 _SAMPLE_SIZE = 200
 
 
 class Profile:
-    """A raw column in `fit`. `where` has the fields that every reading of it starts with."""
+    """A raw column in `fit`, with summaries that are computed when a kind first asks for them.
+
+    `where` holds the `position` and `name` that every column encoder takes. `is_constrained` says
+    whether `monotonic_cst` names the column.
+    """
 
     def __init__(self, position: int, column: pd.Series, is_constrained: bool = False) -> None:
         self.is_constrained = is_constrained
         self.where: dict[str, Any] = {"position": position, "name": column.name}
         self.column = column.infer_objects() if column.dtype == object else column
         self.is_categorical = isinstance(self.column.dtype, pd.CategoricalDtype)
-        # Titles or dates that hardly repeat would be lost as levels.
+        # A `category` dtype whose values hardly repeat, such as titles or dates, is inspected anew.
         if (
             self.is_categorical
             and column.dtype.categories.dtype.kind not in "biuf"
             and column.nunique() > max(FEW, len(column) / 2)
         ):
-            self.column, self.is_categorical = column.astype(object).infer_objects(), False
+            self.column = column.astype(object).infer_objects()
+            self.is_categorical = False
 
     def holds(self, dtype_kinds: str, types: tuple[type, ...]) -> bool:
         """Return whether the dtype is of one of these kinds, or every value of one of `types`."""
@@ -45,15 +52,13 @@ class Profile:
 
     @cached_property
     def counts(self) -> pd.Series:
-        """How often each distinct text occurs. It is empty if the column has a type."""
+        """How often each distinct text occurs. It is empty unless the column is text or objects."""
         return count_categories(*self._distinct) if self._objects else pd.Series(dtype=int)
 
     @cached_property
-    def written(self) -> pd.Series:
-        """The part of `counts` that is no word for a gap."""
-        return self.counts[
-            np.array([not is_missing_word(text) for text in self.counts.index.tolist()], bool)
-        ]
+    def present(self) -> pd.Series:
+        """`counts` without the words for a missing value, such as "n/a"."""
+        return without_missing_words(self.counts)
 
     @cached_property
     def sample(self) -> list[str]:
@@ -62,37 +67,36 @@ class Profile:
 
     @cached_property
     def sampled(self) -> pd.Series:
-        """An even sample of `written`."""
-        return self.written.iloc[:: 1 + len(self.written) // _SAMPLE_SIZE]
+        """An evenly spaced sample of `present`."""
+        return self.present.iloc[:: 1 + len(self.present) // _SAMPLE_SIZE]
 
     @cached_property
-    def is_few(self) -> bool:
-        """Whether, but for stray rows, it repeats no more than `FEW` texts."""
-        counts = np.sort(self.written.to_numpy())[::-1]
+    def has_few_values(self) -> bool:
+        """Whether texts repeat, and the `FEW` most frequent cover all but `STRAY_ROWS` rows."""
+        counts = np.sort(self.present.to_numpy())[::-1]
         return bool(counts[0] > 1 and counts[FEW:].sum() <= STRAY_ROWS)
 
     def merges(self, parsed: np.ndarray) -> bool:
-        """Return whether these values, one for each of `written`, merge texts that repeat.
+        """Return whether parsing gives one value to different texts that each occur repeatedly.
 
-        All the words for a missing value count as one text, but for those that may mean zero.
+        "3.1" and "3.10" are an example. `parsed` has a value for each text in `present`. The words
+        for a missing value count as one text, and "none" and "nil", which may be 0, as another.
         """
-        gaps = self.counts.drop(self.written.index)
-        zeros = gaps[gaps.index.str.casefold().isin(["none", "nil"])].sum()
-        counts = np.r_[self.written, zeros, len(self.column) - self.written.sum() - zeros]
-        values = np.r_[parsed, np.nan, np.nan]
+        missing = self.counts.drop(self.present.index)
+        zeros = missing[missing.index.str.casefold().isin(["none", "nil"])].sum()
+        counts = np.r_[self.present, zeros, len(self.column) - self.present.sum() - zeros]
         repeated = pd.Series(counts * (counts > 1))
-        return bool(
-            repeated.sum() - repeated.groupby(values, dropna=False).max().sum() > STRAY_ROWS
-        )
+        commonest = repeated.groupby(np.r_[parsed, np.nan, np.nan], dropna=False).max()
+        return bool(repeated.sum() - commonest.sum() > STRAY_ROWS)
 
     def needs_categories(self, parsed: np.ndarray) -> bool:
-        """Return whether these values alone would lose something. A constraint takes them alone."""
-        return not self.is_constrained and (self.is_few or self.merges(parsed))
+        """Return whether to add categories to `parsed`. They would break a monotonic constraint."""
+        return not self.is_constrained and (self.has_few_values or self.merges(parsed))
 
-    def warn(self, reading: str) -> None:
-        """Say that the column was read so on a guess."""
+    def warn(self, guess: str) -> None:
+        """Warn that the way in which the column is read is a guess."""
         warnings.warn(
-            f"Column {self.column.name!r} holds text and was read as {reading}. To decide for "
+            f"Column {self.column.name!r} holds text and was read as {guess}. To decide for "
             "yourself, convert it with pandas, or name it in categorical_features.",
             UserWarning,
             stacklevel=2,
@@ -118,11 +122,11 @@ def distinct_decoded(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return positions, values
 
 
-def is_missing_word(text: str) -> bool:
-    """Return whether `text` stands for a missing number or date."""
-    return text.strip().casefold() in MISSING_WORDS
-
-
 def is_missing(value: Any) -> bool:
-    """Return whether one of a column's distinct values stands for a gap."""
-    return value is None or (isinstance(value, str) and is_missing_word(value))
+    """Return whether one of a column's distinct values is None or a word for a missing value."""
+    return value is None or (isinstance(value, str) and value.strip().casefold() in MISSING_WORDS)
+
+
+def without_missing_words(counts: pd.Series) -> pd.Series:
+    """Return the counts of the texts that are not words for a missing value."""
+    return counts[np.array([not is_missing(text) for text in counts.index.tolist()], bool)]

@@ -1,9 +1,4 @@
-"""The numbers that a network gets of one quantity.
-
-What columns of numbers, times and durations share.
-
-What times and durations share: both are read as seconds.
-"""
+"""The base classes of numbers, times and durations, which are all read as one float a row."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -24,20 +19,16 @@ from sktorch_tab._utils.serialization import stored
 
 
 class View(ABC):
-    """A function of a quantity's values."""
+    """A numeric feature that is a function of a column's values."""
 
     @property
     @abstractmethod
-    def words(self) -> str:
+    def label(self) -> str:
         """What `column_kinds_` calls it."""
 
     @abstractmethod
-    def of(self, values: np.ndarray) -> np.ndarray:
-        """Return the view of `values`."""
-
-    @abstractmethod
-    def to_onnx(self, graph: Graph, values: str) -> str:
-        """Return what `of` gives."""
+    def apply(self, values: Any) -> Any:
+        """Return the feature for an array of values, or for a `Term` in an ONNX graph."""
 
 
 @stored("value")
@@ -45,133 +36,102 @@ class View(ABC):
 class Value(View):
     """The values themselves."""
 
-    words = "scaled value"
+    label = "scaled value"
 
-    def of(self, values: np.ndarray) -> np.ndarray:
-        return values
-
-    def to_onnx(self, graph: Graph, values: str) -> str:
+    def apply(self, values: Any) -> Any:
         return values
 
 
 @stored("gap")
 @dataclass(frozen=True)
 class MissingIndicator(View):
-    """One where the value is missing."""
+    """One where the value is missing, and zero elsewhere."""
 
-    words = "gap flag"
+    label = "missing indicator"
 
-    def of(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, values: Any) -> Any:
         return np.isnan(values).astype(np.float64)
-
-    def to_onnx(self, graph: Graph, values: str) -> str:
-        return graph.cast(graph("IsNaN", values), np.float64)
-
-
-@stored("cycle")
-@dataclass(frozen=True)
-class Cycle(View):
-    """The place in a cycle of fixed length, in UTC. Only models in older files have it."""
-
-    name: str
-    period: float
-
-    @property
-    def words(self) -> str:
-        return f"{self.name} cycle"
-
-    def of(self, values: np.ndarray) -> np.ndarray:
-        return values % self.period
-
-    def to_onnx(self, graph: Graph, values: str) -> str:
-        whole = graph("Mul", graph("Floor", graph("Div", values, self.period)), self.period)
-        return graph("Sub", values, whole)
-
-
-# Where more of a later chunk than this is gaps, and gaps have no flag, a warning says so.
-MAX_UNLEARNT = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Quantity(Column):
-    """A column read as float64, with NaN for gaps. It has the `views` of itself that varied."""
+    """A column read as float64, with NaN if missing. It keeps the `views` that varied in `fit`."""
 
-    has_order = True
+    is_ordered = True
 
     style: str = ""  # How the values were written, if they came as text.
     views: list[tuple[View, Scale]] = field(default_factory=list)
 
     @abstractmethod
     def parse(self, column: pd.Series) -> np.ndarray:
-        """Return the values of `column`."""
+        """Return the values of `column`, with NaN for text that cannot be parsed."""
 
-    def survey(self, column: pd.Series) -> np.ndarray:
-        return self.parse(typed(column))
+    def read_quietly(self, column: pd.Series) -> np.ndarray:
+        return self.parse(with_inferred_dtype(column))
+
+    def extract(self, column: pd.Series) -> np.ndarray:
+        return self.read_quietly(column)
 
     def read(self, column: pd.Series) -> np.ndarray:
-        values = self.parse(typed(column))
-        if self.style and (gaps := np.isnan(values)).any():
-            self.warn_unread(column[gaps])
+        values = self.read_quietly(column)
+        if self.style and (missing := np.isnan(values)).any():
+            self.warn_unparsed(column[missing])
         return values
 
-    def learn(self, surveyed: np.ndarray, options: EncodingOptions) -> tuple[Self, np.ndarray]:
-        candidates = self.candidates(surveyed, options)
-        seen = self.through((view for view, _ in candidates), surveyed)
+    def learn(self, extracted: np.ndarray, options: EncodingOptions) -> tuple[Self, np.ndarray]:
+        n_bins = self.candidates(extracted, options)
         views = [
-            (view, Scale.learn(values, options.weights, options.encoding, n_bins))
-            for (view, n_bins), values in zip(candidates, seen, strict=True)
+            (view, scale)
+            for view, feature in zip(n_bins, self.apply_views(n_bins, extracted), strict=True)
+            if (scale := Scale.learn(feature, options.weights, options.encoding, n_bins[view]))
         ]
-        return replace(self, views=[(view, scale) for view, scale in views if scale]), surveyed
+        return replace(self, views=views), extracted
 
-    def candidates(self, values: np.ndarray, options: EncodingOptions) -> list[tuple[View, int]]:
-        """Return the views that may be worth having, and the number of ramps for each."""
-        return [
-            (Value(), options.n_bins),
-            *[(MissingIndicator(), 0)] * bool(np.isnan(values).any()),
-        ]
+    def candidates(self, values: np.ndarray, options: EncodingOptions) -> dict[View, int]:
+        """Return the views to try, with the bins of each one's piecewise-linear encoding."""
+        if np.isnan(values).any():
+            return {Value(): options.n_bins, MissingIndicator(): 0}
+        return {Value(): options.n_bins}
 
-    def through(self, views: Iterable[View], values: np.ndarray) -> Iterator[np.ndarray]:
+    def apply_views(self, views: Iterable[View], values: np.ndarray) -> Iterator[np.ndarray]:
         """Yield each of these views of `values`."""
-        return (view.of(values) for view in views)
+        return (view.apply(values) for view in views)
 
     def blocks(self) -> list[Block]:
-        return [NumberBlock(v.words, (self.position,), s.knots, s) for v, s in self.views]
+        return [NumberBlock(v.label, (self.position,), s.knots, s) for v, s in self.views]
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        return [view.of(values) for view, _ in self.views]
-
-    def onnx_encode(self, graph: Graph, values: str) -> list[str]:
-        return [view.to_onnx(graph, values) for view, _ in self.views]
+        return [view.apply(values) for view, _ in self.views]
 
     def onnx_parse(self, graph: Graph, source: Source, spellings: list[str]) -> str:
-        """Return the values of a text input. `spellings` are the few texts that it had in fit."""
+        """Add the parsing of a text input to the graph, as a lookup of the texts seen in `fit`."""
         if not spellings:
             raise ValueError(
                 f"Column {source.name!r} is read both as categories and as {self.kind}s, which "
                 "ONNX cannot do exactly. Convert it, or name it in categorical_features."
             )
-        return source.matched(graph, spellings, self.survey)
+        return source.matched(graph, spellings, self.read_quietly)
 
-    def in_order(self) -> Self:
-        return replace(
-            self, views=[pair for pair in self.views if pair[0] in (Value(), MissingIndicator())]
-        )
+    def monotonic(self) -> Self:
+        kept = (Value(), MissingIndicator())
+        return replace(self, views=[(view, scale) for view, scale in self.views if view in kept])
 
-    def keys(self, reading: int, values: np.ndarray, search: Search) -> list[Grouping]:
+    def groupings(self, index: int, values: np.ndarray, search: Search) -> list[Grouping]:
         if not search.cross_fitting or not search.has_ramps:
             return []
         entities = search.entities
-        owners = entities.numbers[search.rows] if entities and reading in entities.traits else None
-        return fine_keys(reading, values[search.rows], search.cross_fitting, owners)
+        owners = entities.numbers[search.rows] if entities and index in entities.traits else None
+        return fine_keys(index, values[search.rows], search.cross_fitting, owners)
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
-        values, views = self.survey(column), [view for view, _ in self.views]
-        seen = zip(self.views, self.through(views, values), strict=True)
-        wider = replace(self, views=[(view, scale.widened(new)) for (view, scale), new in seen])
-        if Value() not in views and pd.Series(values).nunique() > 1:
+        values = self.read_quietly(column)
+        scales = dict(self.views)
+        features = zip(scales, self.apply_views(scales, values), strict=True)
+        wider = replace(self, views=[(view, scales[view].widened(new)) for view, new in features])
+        if Value() not in scales and pd.Series(values).nunique() > 1:
             return wider, "had one value only"
-        lacks_flag = MissingIndicator() not in views and np.isnan(values).mean() > MAX_UNLEARNT
-        return wider, "had no gaps" if lacks_flag else None
+        is_mostly_missing = MissingIndicator() not in scales and np.isnan(values).mean() > 0.5
+        return wider, "had no missing values" if is_mostly_missing else None
 
     def wrong_kind(self, found: Any) -> ValueError:
         """Return the error for a column that now holds something else."""
@@ -180,9 +140,9 @@ class Quantity(Column):
             "Convert it as it was converted for fit."
         )
 
-    def warn_unread(self, unread: pd.Series) -> None:
-        """Say that these values count as missing, unless they only stand for gaps."""
-        if texts := [value for value in distinct_decoded(unread)[1] if not is_missing(value)]:
+    def warn_unparsed(self, unparsed: pd.Series) -> None:
+        """Warn that these values count as missing, unless all are markers such as "n/a"."""
+        if texts := [value for value in distinct_decoded(unparsed)[1] if not is_missing(value)]:
             warnings.warn(
                 f"Column {self.name!r} holds {texts[0]!r:.60}, which is not a {self.kind} "
                 "as they were written in fit. It counts as missing.",
@@ -191,7 +151,7 @@ class Quantity(Column):
             )
 
 
-def typed(column: pd.Series) -> pd.Series:
+def with_inferred_dtype(column: pd.Series) -> pd.Series:
     """Give a column of Python objects or periods the dtype that its values have."""
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp()
@@ -200,9 +160,9 @@ def typed(column: pd.Series) -> pd.Series:
 
 @dataclass(frozen=True, kw_only=True)
 class Seconds(Quantity):
-    """A column of pandas' times or spans, or of objects or text that stand for them."""
+    """A column of times or durations, read as seconds from pandas' dtypes, objects or text."""
 
-    dtype_kind: ClassVar[str]
+    dtype_kind: ClassVar[str]  # As in NumPy: "M" for times, and "m" for durations.
 
     @abstractmethod
     def convert(self, values: list[Any]) -> pd.Index:
@@ -213,14 +173,14 @@ class Seconds(Quantity):
             return self.seconds(column)
         positions, values = distinct_decoded(column)
         seconds = np.full(len(values), np.nan)
-        if places := [place for place, value in enumerate(values) if not is_missing(value)]:
-            present = [values[place] for place in places]
+        if indices := [index for index, value in enumerate(values) if not is_missing(value)]:
+            present = [values[index] for index in indices]
             if number := [value for value in present if pd.api.types.is_number(value)][:1]:
                 raise self.wrong_kind(repr(number[0]))
             converted = self.convert(present)
             if converted.hasnans and not self.style:
                 raise self.wrong_kind(repr(present[converted.isna().argmax()]))
-            seconds[places] = self.seconds(pd.Series(converted))
+            seconds[indices] = self.seconds(pd.Series(converted))
         return seconds[positions]
 
     def seconds(self, column: pd.Series) -> np.ndarray:
@@ -232,5 +192,5 @@ class Seconds(Quantity):
             column = pd.Series(index(column))
         unit = column.array.unit
         ticks = column.to_numpy(f"{self.dtype_kind}8[{unit}]")
-        ticks_a_second = np.timedelta64(1, "s") / np.timedelta64(1, unit)
-        return np.where(np.isnat(ticks), np.nan, ticks.view(np.int64) / ticks_a_second)
+        ticks_per_second = np.timedelta64(1, "s") / np.timedelta64(1, unit)
+        return np.where(np.isnat(ticks), np.nan, ticks.view(np.int64) / ticks_per_second)

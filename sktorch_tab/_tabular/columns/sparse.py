@@ -13,35 +13,35 @@ from sktorch_tab._utils.frames import check_finite
 from sktorch_tab._utils.onnx import Graph, Source
 from sktorch_tab._utils.serialization import stored
 
-MAX_THIN_COLUMNS = 32_768
-# A sparse column with at least this share of values is treated like any column of numbers.
+# Only this many columns stay sparse: those with the most nonzero values. The rest are dropped.
+MAX_SPARSE_COLUMNS = 32_768
+# A sparse column with at least this fraction of nonzero values is treated as a dense one.
 MIN_DENSITY = 0.05
 
 
 @stored("sparse columns")
 @dataclass(frozen=True, kw_only=True)
 class SparseColumns(Column):
-    """One reading for all the thin columns, at `positions`. It has no position of its own."""
+    """One encoder for all the columns at `positions`, each of which becomes a token."""
 
     kind = "sparse"
 
     position: int = -1
     name: Any = None
     positions: np.ndarray
-    largest: np.ndarray
+    largest: np.ndarray  # The largest absolute value of each in `fit`.
 
     @classmethod
     def of(cls, matrix: Any, kept_dense: Collection[int]) -> tuple[Self, np.ndarray]:
-        """Return the thin columns, and the positions of the dense ones."""
+        """Return the encoder of the columns that stay sparse, and the dense ones' positions."""
         n_values = matrix.count_nonzero(axis=0)
         is_dense = n_values >= MIN_DENSITY * matrix.shape[0]
         is_dense[list(kept_dense)] = True
-        thin = np.flatnonzero(~is_dense & (n_values > 1))
-        thin = np.sort(thin[np.argsort(-n_values[thin], kind="stable")[:MAX_THIN_COLUMNS]])
-        largest = abs(matrix[:, thin]).nanmax(axis=0).toarray()
-        return cls(positions=thin[largest > 0], largest=largest[largest > 0]), np.flatnonzero(
-            is_dense
-        )
+        kept = np.flatnonzero(~is_dense & (n_values > 1))
+        kept = np.sort(kept[np.argsort(-n_values[kept], kind="stable")[:MAX_SPARSE_COLUMNS]])
+        largest = abs(matrix[:, kept]).nanmax(axis=0).toarray()
+        encoder = cls(positions=kept[largest > 0], largest=largest[largest > 0])
+        return encoder, np.flatnonzero(is_dense)
 
     def take(self, table: Any) -> Any:
         if isinstance(table, pd.DataFrame):
@@ -49,13 +49,14 @@ class SparseColumns(Column):
         return table[:, self.positions].tocsr()
 
     def read(self, column: Any) -> Any:
-        """Return the values between -1 and 1. A gap counts as zero."""
+        """Return the values scaled to lie between -1 and 1. A missing value counts as zero."""
         scaled = np.nan_to_num(check_finite(column.data, "X") / self.largest[column.indices])
         column.data = scaled.clip(-1, 1).astype(np.float32)
         return column
 
-    def identity(self, surveyed: Any) -> np.ndarray:
-        return surveyed @ np.random.default_rng(0).normal(size=len(self.positions))
+    def duplicate_key(self, extracted: Any) -> np.ndarray:
+        # A random projection: equal rows get equal numbers, and others almost surely do not.
+        return extracted @ np.random.default_rng(0).normal(size=len(self.positions))
 
     def blocks(self) -> list[Block]:
         return [TokenBlock("token weight", self.positions)] if len(self.positions) else []

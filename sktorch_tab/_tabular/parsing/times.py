@@ -1,7 +1,4 @@
-"""Dates as people write them.
-
-Times of day and time spans as people write them.
-"""
+"""Dates, times of day and durations as people write them."""
 
 import re
 import warnings
@@ -17,10 +14,10 @@ from pandas.tseries.api import guess_datetime_format
 from sktorch_tab._tabular.parsing.numbers import tidy
 
 ISO = "ISO8601"
-# Dates with two-digit years are put where their middle is in the hundred years from this one.
+# Two-digit years get the century that puts their midpoint within the 100 years from this one.
 EARLIEST_MIDDLE = 1945
 _ISO_DATE = re.compile(r"[12]\d{3}-(?:0\d|1[0-2])(?:-[0-3]\d(?:[T ]\d.*)?)?")
-# Eight digits, or three parts. Anything else is not worth a guess.
+# Only texts with eight digits, three numeric parts or a month's name are tried as dates.
 _DATE_SHAPE = re.compile(r"^(?:19|20)\d{6}|\d[-/. ]\d\d?[-/. ]\d|[a-zA-Z]{3}.*\d\d")
 # A month with no day. Its year needs four digits, since "Dec-15" may be a day.
 _MONTH_SHAPES = {
@@ -33,84 +30,9 @@ _CLOCK = re.compile(
     r"(?P<f>\.\d+)?(?P<p> ?[AP]M)?(?:(?P<z> ?(?:Z|[-+]\d\d:?\d\d))|(?P<Z> (?:UTC|GMT)))?",
     re.IGNORECASE,
 )
-
-
-def parse_times(
-    values: Sequence[Any], date_format: str, first_year: int | None = None
-) -> pd.DatetimeIndex:
-    """Return the instant that each text spells, or NaT. Text without a zone is read as UTC.
-
-    Two-digit years are among the hundred from `first_year`, or else where `strptime` puts them.
-    """
-    texts = [tidy(value) if isinstance(value, str) else value for value in values]
-    # pandas would read these two from the clock.
-    texts = [None if isinstance(t, str) and t in ("now", "today") else t for t in texts]
-    times = pd.to_datetime(texts, format=date_format, utc=True, errors="coerce")
-    if first_year is None:
-        return times
-    is_text = np.array([isinstance(text, str) for text in texts])
-    centuries = np.where(is_text, (times.year.to_numpy(float) - first_year) // 100, 0)
-    for shift in (-1, 1):
-        if (is_off := centuries == shift).any():
-            times = times.where(~is_off, times.where(is_off) - pd.DateOffset(years=100 * shift))
-    return times
-
-
-def first_year_of(times: pd.DatetimeIndex) -> int:
-    """Return the first of a hundred years that lie around two-digit years, so they span least."""
-    years = np.unique(times.dropna().year % 100)
-    gaps = np.diff(years, prepend=years[-1] - 100)
-    start, span = years[gaps.argmax()], 100 - gaps.max()
-    middle = (start + span // 2 - EARLIEST_MIDDLE) % 100 + EARLIEST_MIDDLE
-    return int(middle - 49)
-
-
-def date_formats(texts: Sequence[str]) -> list[str]:
-    """Return the formats in which some of `texts` may be dates: ISO, then month before day."""
-    formats = [ISO] if any(map(_ISO_DATE.fullmatch, texts)) else []
-    for text in filter(_DATE_SHAPE.search, texts):
-        formats += _guesses(text)
-        # pandas knows neither PM nor a clock after a two-digit year, so the clock is taken apart.
-        if clock := _CLOCK.fullmatch(text):
-            formats += [day + _clock_format(clock) for day in _guesses(clock["day"])]
-    for text, (shape, styles) in product(texts, _MONTH_SHAPES.items()):
-        if month := re.fullmatch(shape, text):
-            formats += [style.format(month[1]) for style in styles]
-    return list(dict.fromkeys(formats))
-
-
-def _guesses(text: str) -> Iterator[str]:
-    # pandas knows months only as "Mar", and years only with four digits.
-    text = re.sub(r"(?<![a-zA-Z])(?!UTC|GMT)[a-zA-Z]{3,}", lambda word: word[0].title(), text)
-    style = _guess(text)
-    if not style and (short := re.fullmatch(r"([^:]*[^\d:])(\d\d)", text)):
-        style = _guess(f"{short[1]}20{short[2]}").replace("%Y", "%y")
-    if not all(re.search(part, style) for part in ("%d", "%[mbB]", "%[yY]")):
-        return
-    if re.search("%[yY].*%d.*%m", style):
-        return
-    if re.search("%Y.*%m|%[bB]", style):
-        yield style
-    else:
-        yield from (re.sub("%[md](.*)%[md]", order, style) for order in (r"%m\1%d", r"%d\1%m"))
-
-
-def _guess(text: str) -> str:
-    # pandas warns of a day that comes first, but both orders are tried here anyway.
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return guess_datetime_format(text) or ""
-        except ValueError, ArithmeticError:
-            return ""
-
-
-def _clock_format(clock: re.Match[str]) -> str:
-    parts = (re.sub(r"^([ :.]?).*", rf"\1%{code}", clock[code]) for code in "MSfpzZ" if clock[code])
-    return clock["gap"] + ("%I" if clock["p"] else "%H") + "".join(parts)
-
-
-# What two numbers with a colon between them are.
-HOURS, MINUTES = "h:mm", "m:ss"
+# The two meanings of a duration such as "1:30".
+HOURS = "h:mm"
+MINUTES = "m:ss"
 _UNITS = {
     "weeks": "w|wks?|weeks?",
     "days": "d|days?",
@@ -130,8 +52,88 @@ _SPAN = re.compile(
 )
 
 
+def parse_times(
+    values: Sequence[Any], date_format: str, first_year: int | None = None
+) -> pd.DatetimeIndex:
+    """Return the instant that each text spells, or NaT. Text without a zone is read as UTC.
+
+    Two-digit years are among the hundred from `first_year`, or else where `strptime` puts them.
+    """
+    texts = [tidy(value) if isinstance(value, str) else value for value in values]
+    # pandas would turn these two words into the current time.
+    texts = [None if isinstance(t, str) and t in ("now", "today") else t for t in texts]
+    times = pd.to_datetime(texts, format=date_format, utc=True, errors="coerce")
+    if first_year is None:
+        return times
+    is_text = np.array([isinstance(text, str) for text in texts])
+    centuries = np.where(is_text, (times.year.to_numpy(float) - first_year) // 100, 0)
+    for shift in (-1, 1):
+        if (is_off := centuries == shift).any():
+            times = times.where(~is_off, times.where(is_off) - pd.DateOffset(years=100 * shift))
+    return times
+
+
+def first_year_of(times: pd.DatetimeIndex) -> int:
+    """Return the start of the 100 years in which to place the two-digit years of these times.
+
+    On a circle of 100 years, the data begin after the longest stretch without any. The window is
+    centred on the data, so that both earlier and later years are parsed correctly afterwards.
+    """
+    years = np.unique(times.dropna().year % 100)
+    stretches = np.diff(years, prepend=years[-1] - 100)
+    start = years[stretches.argmax()]
+    span = 100 - stretches.max()
+    middle = (start + span // 2 - EARLIEST_MIDDLE) % 100 + EARLIEST_MIDDLE
+    return int(middle - 49)
+
+
+def date_formats(texts: Sequence[str]) -> list[str]:
+    """Return the formats in which some of `texts` may be dates: ISO, then month before day."""
+    formats = [ISO] if any(map(_ISO_DATE.fullmatch, texts)) else []
+    for text in filter(_DATE_SHAPE.search, texts):
+        formats += _guesses(text)
+        # pandas guesses neither PM nor a time after a two-digit year, so guess the two separately.
+        if clock := _CLOCK.fullmatch(text):
+            formats += [day + _clock_format(clock) for day in _guesses(clock["day"])]
+    for text, (shape, styles) in product(texts, _MONTH_SHAPES.items()):
+        if month := re.fullmatch(shape, text):
+            formats += [style.format(month[1]) for style in styles]
+    return list(dict.fromkeys(formats))
+
+
+def _guesses(text: str) -> Iterator[str]:
+    """Yield the formats that a date may have: two, if its day and month could be swapped."""
+    # pandas guesses month names only in title case, and years only with four digits.
+    text = re.sub(r"(?<![a-zA-Z])(?!UTC|GMT)[a-zA-Z]{3,}", lambda word: word[0].title(), text)
+    style = _guess(text)
+    if not style and (short := re.fullmatch(r"([^:]*[^\d:])(\d\d)", text)):
+        style = _guess(f"{short[1]}20{short[2]}").replace("%Y", "%y")
+    if not all(re.search(part, style) for part in ("%d", "%[mbB]", "%[yY]")):
+        return
+    if re.search("%[yY].*%d.*%m", style):
+        return
+    if re.search("%Y.*%m|%[bB]", style):
+        yield style
+    else:
+        yield from (re.sub("%[md](.*)%[md]", order, style) for order in (r"%m\1%d", r"%d\1%m"))
+
+
+def _guess(text: str) -> str:
+    # pandas warns if the day comes first, but both orders are tried here anyway.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return guess_datetime_format(text) or ""
+        except ValueError, ArithmeticError:
+            return ""
+
+
+def _clock_format(clock: re.Match[str]) -> str:
+    parts = (re.sub(r"^([ :.]?).*", rf"\1%{code}", clock[code]) for code in "MSfpzZ" if clock[code])
+    return clock["gap"] + ("%I" if clock["p"] else "%H") + "".join(parts)
+
+
 def parse_span(text: str, style: str) -> timedelta | None:
-    """Return the span that `text` spells, or its time since midnight. pandas would drop "PM".
+    """Return the duration in `text`, or its time since midnight. pandas would ignore "PM".
 
     >>> [str(parse_span(text, HOURS)) for text in ("2h 50m", "1:05 PM", "22:20", "soon")]
     ['2:50:00', '13:05:00', '22:20:00', 'None']
@@ -149,7 +151,7 @@ def parse_span(text: str, style: str) -> timedelta | None:
 
 
 def span_style(texts: list[str]) -> str | None:
-    """Return how `texts` are written, if any is a span that is more than a number with a unit."""
+    """Return `HOURS` or `MINUTES`, or None if no text is more than a number with one unit."""
     spans = [found for text in texts if (found := _SPAN.fullmatch(text))]
     if not any(s["first"] or s["iso"] or sum(bool(s[unit]) for unit in _UNITS) > 1 for s in spans):
         return None
@@ -166,5 +168,7 @@ def _clock(found: re.Match[str], style: str) -> timedelta | None:
             return None
         hours = hours % 12 + 12 * (found["half"].lower() == "p")
     elif not found["third"] and (style == MINUTES or found["fraction"]):
-        hours, minutes, seconds = 0, hours, minutes
+        seconds = minutes
+        minutes = hours
+        hours = 0
     return timedelta(hours=hours, minutes=minutes, seconds=seconds + float(found["fraction"] or 0))

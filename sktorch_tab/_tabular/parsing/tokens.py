@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache
 
-_KANA, _HAN = "\u3040-\u30ff", "\u4e00-\u9fff"
-_ALL_HAN = f"{_HAN}\u3005\u3400-\u4dbf\U00020000-\U0003ffff"
+_KANA = "\u3040-\u30ff"
+_HAN = "\u4e00-\u9fff\u3005\u3400-\u4dbf\U00020000-\U0003ffff"
 # Thai, Lao, Burmese and Khmer, which spell their words with letters but put no spaces between.
 _UNSPACED_LETTERS = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
-_UNSPACED = _KANA + _ALL_HAN + _UNSPACED_LETTERS
-_ROUGH_WORD = re.compile(rf"[{_KANA}{_ALL_HAN}]|[{_UNSPACED_LETTERS}]{{1,5}}|[^\s{_UNSPACED}]+")
+_UNSPACED = _KANA + _HAN + _UNSPACED_LETTERS
+_ROUGH_WORD = re.compile(rf"[{_KANA}{_HAN}]|[{_UNSPACED_LETTERS}]{{1,5}}|[^\s{_UNSPACED}]+")
 # A slash between digits belongs to a date, a fraction or a code.
 _TAG_END = re.compile(r"[,|;\u060c\u3001]|(?<!\d)/|/(?!\d)")
 
@@ -25,32 +25,30 @@ def tags_in(text: str) -> list[str]:
     return [tag for part in _TAG_END.split(text) if (tag := part.strip())]
 
 
-def all_words(splitter: str, text: str) -> list[str]:
-    """Return the words of a text in lower case, as the splitter of this name cuts it.
+def all_words(patterns: list[re.Pattern[str]], text: str) -> list[str]:
+    """Return the words that these patterns find in a text.
 
-    >>> all_words("scripts", "c++|rust 東京都")
+    >>> all_words(word_patterns(), "c++|rust 東京都")
     ['c++', 'rust', '東', '京', '都', '東京', '京都']
     """
-    return [word for pattern in _patterns(splitter) for word in pattern.findall(text)]
+    return [word for pattern in patterns for word in pattern.findall(text)]
 
 
-def each_word(splitter: str, text: str) -> Iterator[str]:
+def each_word(patterns: list[re.Pattern[str]], text: str) -> Iterator[str]:
     """Yield what `all_words` returns, for a caller that may need only the first few."""
-    return (found[p.groups] for p in _patterns(splitter) for found in p.finditer(text))
+    return (found[p.groups] for p in patterns for found in p.finditer(text))
 
 
 @cache
-def _patterns(splitter: str) -> list[re.Pattern[str]]:
-    """A model stores the name of its splitter, so what a name stands for may never change."""
-    if splitter == "letters":
-        return [re.compile(rf"[{_KANA}{_HAN}]|[^\W{_KANA}{_HAN}]+")]
-    if splitter != "scripts":
-        raise ValueError(f"There is no splitter {splitter!r:.60}. Upgrade sktorch-tab.")
-    letter, sign, unspaced = rf"[^\W{_UNSPACED}]", f"[{_KANA}{_ALL_HAN}]", f"[{_UNSPACED_LETTERS}]"
+def word_patterns() -> list[re.Pattern[str]]:
+    """Return the patterns that find words. Stored vocabularies rely on them, so never edit them."""
+    letter = rf"[^\W{_UNSPACED}]"
+    sign = f"[{_KANA}{_HAN}]"
+    unspaced = f"[{_UNSPACED_LETTERS}]"
     patterns = [
-        # The ending keeps C, C++ and C# apart.
+        # A run of letters. The optional ending keeps C, C++ and C# apart.
         rf"{letter}+(?:[{_marks()}]+{letter}*)*(?:[+#]+(?![\w+#]))?",
-        # Where nothing shows the ends of words, overlapping runs of about a word's length serve.
+        # Scripts without spaces get overlapping character n-grams of about a word's length.
         sign,
         f"(?=({sign}{{2}}))",
         f"(?=([{_KANA}]{{3}}))",
@@ -63,6 +61,6 @@ def _patterns(splitter: str) -> list[re.Pattern[str]]:
 
 def _marks() -> str:
     """Return the vowel signs, accents and joiners, which Python does not count as letters."""
-    # The basic plane has those of all the common scripts, and a class within it is a fast table.
+    # Unicode's basic plane has those of all common scripts, and `re` matches it by table lookup.
     marks = (sign for sign in map(chr, range(0xFE00)) if unicodedata.category(sign)[0] == "M")
     return "".join(marks) + "\u200c\u200d"

@@ -1,4 +1,4 @@
-"""What may stand beside a number, and the factors that bring a column to one unit."""
+"""Currencies, units and magnitudes, and the factors that convert a column to one unit."""
 
 import math
 import re
@@ -31,7 +31,7 @@ MAGNITUDES = {
     **dict.fromkeys(["b", "bn", "mrd", "billion"], 1e9),
     **dict.fromkeys(["t", "tn", "trillion"], 1e12),
 }
-# Units that convert into each other: their names, and their sizes.
+# Each dict is a family of units that convert into each other: their names, and their sizes.
 _SIZES: list[dict[str, float]] = [
     {"mm": 1e-3, "cm": 0.01, "m meter metre": 1, "km": 1e3, 'in inch inche "': 0.0254}
     | {"ft foot feet": 0.3048, "yd yard": 0.9144, "mi mile": 1609.344},
@@ -53,19 +53,19 @@ _FAMILIES = [
     {name: size for names, size in sizes.items() for name in names.split()} for sizes in _SIZES
 ]
 _KNOWN = {name for family in _FAMILIES for name in family}
-# More units than this that nobody knows are streets, seats or the letters of postcodes.
+# With more unlisted suffixes than this, they are not units, but such as streets or seat letters.
 MAX_UNKNOWN_UNITS = 3
 
 
 class Label(NamedTuple):
-    """What stands before and after a number."""
+    """The text before and after a number, such as "$" and "k/yr"."""
 
     currency: str = ""
     suffix: str = ""
 
     @property
     def name(self) -> str:
-        """The unit, whatever its case, spaces and plural. Only "mW" and "MW" differ by case."""
+        """The unit without case, spaces and plural, except that "mW" and "MW" stay apart."""
         suffix = re.sub(r"^m(?=W)", "milli", self.suffix).casefold()
         suffix = re.sub(r"(?<=[a-z]{2})s$", "", re.sub(r"[ .]", "", suffix))
         return self.currency.casefold().rstrip(".") + suffix
@@ -86,7 +86,7 @@ class Units:
     magnitudes: dict[str, float]
 
     def factor(self, label: Label) -> float:
-        """Return what to multiply a number with this label by, or NaN for a foreign one."""
+        """Return what to multiply a number with this label by, or NaN for an unknown one."""
         if label.name in self.factors:
             return self.factors[label.name]
         word, rest = label.split()
@@ -94,42 +94,49 @@ class Units:
 
 
 def learn_units(labels: Counter[Label]) -> tuple[Units, list[str]]:
-    """Return factors to the most frequent unit, and one unit of each family that occurs."""
+    """Return the conversion factors, and the most frequent unit of each family that occurs.
+
+    Units are taken in order of frequency. Each that is not yet covered becomes the base, with
+    factor 1, of its family. A unit that is in no family forms one of its own.
+    """
     names = _unit_names(labels)
-    factors, heads, unknown = {"": 1.0}, list[str](), list[str]()
+    factors = {"": 1.0}
+    bases: list[str] = []
+    unknown: list[str] = []
     while left := [name for name, _ in names.most_common() if name not in factors]:
-        head = left[0]
-        families = [family for family in _FAMILIES if head in family]
-        if not families and not re.fullmatch(CURRENCY, head, re.IGNORECASE):
-            unknown.append(head)
+        base = left[0]
+        families = [family for family in _FAMILIES if base in family]
+        if not families and not re.fullmatch(CURRENCY, base, re.IGNORECASE):
+            unknown.append(base)
         if len(unknown) > MAX_UNKNOWN_UNITS:
             factors = {name: size for name, size in factors.items() if name not in unknown}
-            heads = [name for name in heads if name not in unknown]
+            bases = [name for name in bases if name not in unknown]
             if names[unknown[0]] > names.total() / 2:
-                factors[unknown[0]], heads = 1.0, [unknown[0], *heads]
+                factors[unknown[0]] = 1.0
+                bases.insert(0, unknown[0])
             break
-        family = max(families, key=lambda f: sum(names[name] for name in f), default={head: 1.0})
-        # A letter such as "M" is a unit only where the column has shown it to be one.
+        family = max(families, key=lambda f: sum(names[name] for name in f), default={base: 1.0})
+        # "m" or "t" may be a magnitude, so it is a unit only if `_unit_names` counted it as one.
         own = [name for name in family if name in names or name not in MAGNITUDES]
-        factors = {name: family[name] / family[head] for name in own} | factors
-        heads.append(head)
+        factors = {name: family[name] / family[base] for name in own} | factors
+        bases.append(base)
     magnitudes = {word: size for word, size in MAGNITUDES.items() if word not in unknown}
-    return Units(factors, magnitudes), heads
+    return Units(factors, magnitudes), bases
 
 
 def _unit_names(labels: Counter[Label]) -> Counter[str]:
-    """Count the units without their magnitudes. "5m" is metres beside "2km", and not by "2k"."""
+    """Count the units without their magnitudes. "m" is metres beside "km", but not beside "k"."""
     found = {label.name for label in labels}
     words = {label.split()[0] for label in labels} & MAGNITUDES.keys()
-    # The "b" of "1b" is no billion beside "1a".
+    # Beside "1a", the "b" of "1b" is a letter and does not mean billion.
     has_letters = any(re.fullmatch("[a-z]", name) for name in found - MAGNITUDES.keys() - _KNOWN)
     names = Counter[str]()
     for label, count in labels.items():
-        has_kin = any(
+        has_related_unit = any(
             label.name in family and found & family.keys() - MAGNITUDES.keys()
             for family in _FAMILIES
         )
-        is_unit = has_kin or (label in (("", "m"), ("", "t")) and len(words) == 1)
+        is_unit = has_related_unit or (label in (("", "m"), ("", "t")) and len(words) == 1)
         is_unit |= has_letters and len(label.name) == 1
         word, rest = label.split()
         names[rest.name if word in MAGNITUDES and not is_unit else label.name] += count

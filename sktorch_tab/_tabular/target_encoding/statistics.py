@@ -82,7 +82,9 @@ class Statistics:
     def blocks(self, readings: Sequence[Column]) -> list[Block]:
         """Return one block for each statistic."""
         columns = tuple(readings[key.reading].position for key in self.keys)
-        each = zip(self.names, self.knots, strict=True)
+        prefix = {1: "", 2: "pair "}.get(len(self.keys), "combination ")
+        labels = [name if name == COUNT else f"{prefix}target encoding" for name in self.names]
+        each = zip(labels, self.knots, strict=True)
         return [NumberBlock(name, columns, k, is_target_mean=name != COUNT) for name, k in each]
 
     def encode(self, read: dict[int, Any]) -> np.ndarray:

@@ -81,7 +81,7 @@ def test_combinations_are_saved_and_exported(tmp_path):
     read, effect = cells(25, 6, 4)
     X = pd.DataFrame(read).map("k{}".format).add_prefix("c")
     model = regressor(max_epochs=2).fit(X, effect)
-    assert "combination means" in model.column_kinds_.loc["c2", "encoding"]
+    assert "combination target encoding" in model.column_kinds_.loc["c2", "encoding"]
     rows = X[:300].mask(np.random.default_rng(1).random((300, 3)) < 0.2, "unseen")
     save(model, tmp_path / "model")
     assert_allclose(load(tmp_path / "model").predict(rows), model.predict(rows))

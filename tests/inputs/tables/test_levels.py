@@ -71,7 +71,7 @@ def test_many_levels_are_learnt_without_a_leak():
     assert classifier().fit(frame, target).history_["valid_loss"].min() > 0.68
     model = classifier().fit(frame[:3000], useful[:3000] % 2)
     assert model.score(frame[3000:], useful[3000:] % 2) > 0.98
-    assert model.column_kinds_.loc["useful", "encoding"].startswith("count, target mean")
+    assert model.column_kinds_.loc["useful", "encoding"].startswith("count, target encoding")
 
 
 def test_a_pair_of_columns_that_matters_only_together():
@@ -134,7 +134,7 @@ def test_text_can_be_named_and_overruled():
     assert model.predict(frame_of(["bad-x", "GOOD-y"])).tolist() == [0, 1]
     titles = frame_of(["a long title of words", "another long title here"] * 150)
     model = classifier(categorical_features=["c"]).fit(titles, [1, 0] * 150)
-    assert model.column_kinds_.loc["c"].tolist() == ["levels", "2 levels"]
+    assert model.column_kinds_.loc["c"].tolist() == ["levels", "2 categories"]
 
 
 @pytest.mark.quality

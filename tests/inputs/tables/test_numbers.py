@@ -129,7 +129,7 @@ def test_numbers_written_as_text(write):
         ([f"{i}.5 {'kg' if i % 2 else 'km'}" for i in range(300)], "numbers .* mixes the units"),
         ([f"1,{200 + i}" for i in range(300)], "numbers, with '1,200' as 1200"),
         ([f"{i}.5" for i in range(299)] + ["ask"], "numbers, with 'ask' and the like as missing"),
-        ([f"{i}.5" if i % 2 else "ask" for i in range(300)], "levels: it mixes numbers"),
+        ([f"{i}.5" if i % 2 else "ask" for i in range(300)], "categories: it mixes numbers"),
     ],
 )
 def test_doubtful_numbers_warn(texts, reading):

@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from sktorch_tab import TabularClassifier
-from sktorch_tab._tabular.parsing.tokens import all_words
+from sktorch_tab._io.legacy.records import LettersTextColumn
+from sktorch_tab._tabular.parsing.tokens import all_words, word_patterns
 
 LATIN = [a + b for a in "bdgkm" for b in "aeio"]
 
@@ -52,5 +53,15 @@ def test_a_few_values_are_words_only_if_they_combine_tags(values, kind):
 
 def test_the_stored_splitters_never_change():
     text = "c#|किताब 東京 ภาษา"
-    assert all_words("letters", text) == ["c", "क", "त", "ब", "東", "京", "ภาษา"]
-    assert all_words("scripts", text) == ["c#", "किताब", "東", "京", "東京", "ภาษ", "าษา", "ภาษา"]
+    letters = LettersTextColumn(position=0, name="c").patterns()
+    assert all_words(letters, text) == ["c", "क", "त", "ब", "東", "京", "ภาษา"]
+    assert all_words(word_patterns(), text) == [
+        "c#",
+        "किताब",
+        "東",
+        "京",
+        "東京",
+        "ภาษ",
+        "าษา",
+        "ภาษา",
+    ]
