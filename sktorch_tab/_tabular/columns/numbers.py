@@ -19,7 +19,7 @@ from sktorch_tab._tabular.columns.quantity import Quantity, Value
 from sktorch_tab._tabular.parsing.number_styles import NumberStyle
 from sktorch_tab._tabular.parsing.numbers import Shapes, onnx_parse_numbers, parse_numbers
 from sktorch_tab._tabular.parsing.units import Units
-from sktorch_tab._utils.frames import check_finite, read_numbers
+from sktorch_tab._utils.frames import read_numbers
 from sktorch_tab._utils.onnx import Graph, Source
 from sktorch_tab._utils.records import PLAIN_NUMBERS, OneRow
 
@@ -61,7 +61,7 @@ class NumberColumn(Quantity):
             return (read_numbers(high) - first_high) * 2**31 + (read_numbers(low) - first_low)
         if self.style and column.dtype.kind not in "biufc":
             positions, values = distinct_decoded(column)
-            return check_finite(self.parse_objects(values), self.name)[positions]
+            return self.parse_objects(values)[positions]
         if self.percent_range:
             return self._as_percentages(read_numbers(column))
         return read_numbers(column) - float(self.origin) if self.origin else read_numbers(column)

@@ -127,7 +127,7 @@ def parse_numbers(shapes: Shapes, decimal_mark: str, units: Units) -> np.ndarray
             numbers[rows] = ends[0]
         elif ends:
             numbers[rows] = np.where(ends[0] <= ends[1], (ends[0] + ends[1]) / 2, np.nan)
-    return numbers
+    return np.where(np.isinf(numbers), np.nan, numbers)  # "12E345" is a code, if anything.
 
 
 def amounts_in(shape: str, decimal_mark: str) -> list[Amount]:
