@@ -1,16 +1,4 @@
-"""The one fit of a factor and a shift to outputs, on rows that the model did not train on.
-
-It minimises the head's own loss, so it cannot do harm on those rows. Two things keep a few rows
-from proving too much. A normal prior holds the factor's logarithm and the shift near zero, and
-a classifier's labels are smoothed as in Platt (1999), "Probabilistic outputs for support vector
-machines", so that classes which happen to separate still leave the doubt of about one row.
-
-A calibration curve for outputs under a log link, where a few high ones carry the total.
-
-Held-out rows are binned by their outputs, more finely towards the top. Each bin's ratio of
-observed to predicted totals is shrunk towards one by its credibility (Bühlmann 1967), and the
-logarithms of those ratios are interpolated.
-"""
+"""Calibration of a model's outputs on rows that it did not train on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,8 +13,18 @@ from sktorch_tab._utils.onnx import Values
 from sktorch_tab._utils.serialization import stored
 from sktorch_tab._utils.weights import SampleWeights
 
-# In the units of the outputs: logits, logarithms or deviations of the target.
+# The limit of an intercept, in the outputs' units: logits, logarithms or standard deviations.
 MAX_SHIFT = 5.0
+# The quantiles that bound the calibration curve's bins. They are closer towards the top, where a
+# few predictions make up much of the total.
+BIN_EDGES = (0.05, 0.15, 0.35, 0.65, 0.85, 0.95, 0.98, 0.993)
+# The fewest held-out rows that a curve needs, in all and in its top bin.
+MIN_ROWS = 400
+MIN_BIN_ROWS = 12
+# A bin's squared bias counts as noise up to this many times its sampling variance.
+NOISE_ALLOWANCE = 1.5
+# The curve may reduce the outputs' slope by at most this fraction, so that it keeps their order.
+MAX_FLATTENING = 0.9
 
 
 class Line(NamedTuple):
@@ -40,14 +38,17 @@ def fit_line(
     head: Head,
     rows: Predictions,
     factors: tuple[float, float],
-    prior: float,
+    prior: float = 1.0,
     offset: np.ndarray | float = 0.0,
     loss_of: Callable[[torch.Tensor], torch.Tensor] | None = None,
 ) -> Line:
-    """Return the line with the lowest loss, whose shift is near `offset`.
+    """Return the slope and the intercept that minimise the head's own loss on `rows`.
 
-    `factors` bound the factor, and `prior` is the deviation expected of its logarithm. All of a
-    classifier's outputs share one factor. `loss_of` replaces the head's `calibration_loss`.
+    For a classifier this is temperature scaling, with one factor for all outputs. The estimate is
+    a posterior mode, so that a few rows cannot move it far: the factor's logarithm has a normal
+    prior around zero with the standard deviation `prior`, and the intercept a standard normal one
+    around `offset`. `factors` are the bounds on the factor.
+    `loss_of` replaces the head's `calibration_loss`.
     """
     outputs = torch.from_numpy(np.ascontiguousarray(rows.outputs.T))
     start = torch.from_numpy(np.zeros(head.n_outputs) + offset)
@@ -59,30 +60,29 @@ def fit_line(
         values = torch.from_numpy(point).requires_grad_()
         logs, shifts = values.tensor_split([n_factors])
         loss = loss_of(outputs * logs.exp()[:, None] + (start + shifts)[:, None])
-        # A regressor's noise has an unknown variance, so its log-likelihood is this logarithm.
+        # With an unknown noise variance, the negative log-likelihood is half the log of the loss.
         nats = loss if head.is_classifier else (loss + 1e-12).log() / 2
         total = nats + ((logs / prior).square().sum() + shifts.square().sum()) / (2 * n_rows)
         return total.item(), torch.autograd.grad(total, values)[0].numpy()
 
     bounds = [np.log(factors)] * n_factors + [(-MAX_SHIFT, MAX_SHIFT)] * head.n_outputs
     found = minimize(objective, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-6).x
-    # Rounding keeps the last digits of the sums, which depend on their order, out of the model.
+    # The last digits depend on the order of summation. Rounding makes the result reproducible.
     found = found.round(5)
     return Line(np.exp(found[:n_factors]), offset + found[n_factors:])
-
-
-EDGES = (0.05, 0.15, 0.35, 0.65, 0.85, 0.95, 0.98, 0.993)
-MIN_ROWS, MIN_BIN_ROWS = 400, 12
-# The bins' squared bias, in variances, that is put down to chance.
-DOUBT = 1.5
-# A bend may flatten the outputs by this much at most, so that their order stays.
-MAX_FLATTENING = 0.9
 
 
 @stored("bends")
 @dataclass(frozen=True)
 class CalibrationCurve:
-    """What is `added` to each target's outputs at `points`, both of shape (targets, points)."""
+    """A piecewise-linear correction of outputs under a log link.
+
+    Held-out rows are binned by their outputs. Each bin's ratio of observed to predicted totals is
+    shrunk towards one by its Bühlmann credibility, `between / (between + sampling)`, where those
+    are the variance of the true ratios and the sampling variance of the bin's own. The logarithms
+    of the results are `added` to the outputs at the bins' mean outputs, `points`, and interpolated
+    in between. Both have the shape (targets, points).
+    """
 
     points: np.ndarray
     added: np.ndarray
@@ -91,14 +91,15 @@ class CalibrationCurve:
     def learn(
         cls, logs: np.ndarray, means: np.ndarray, noise: np.ndarray, held: Predictions
     ) -> Self | None:
-        """Return the curve that held-out rows call for, if any.
+        """Return the curve, or None if the held-out rows show no bias.
 
-        `means` are their predictions, and `noise` the deviations that the loss expects of those.
+        `logs` are their outputs, `means` their predictions, and `noise` the standard deviations
+        that the loss implies, up to a factor.
         """
         n_rows = held.evidence.n_rows
         if n_rows < MIN_ROWS:
             return None
-        edges = np.unique(np.minimum(EDGES, 1 - MIN_BIN_ROWS / n_rows))
+        edges = np.unique(np.minimum(BIN_EDGES, 1 - MIN_BIN_ROWS / n_rows))
         columns = zip(logs.T, means.T, noise.T, held.targets.T, strict=True)
         curves = [_curve(*column, held.evidence, edges) for column in columns]
         points, added = np.swapaxes(curves, 0, 1)
@@ -118,6 +119,7 @@ def _curve(
     evidence: SampleWeights,
     quantiles: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the points and the corrections of one target."""
     edges = np.quantile(logs, quantiles, weights=evidence.shares, method="inverted_cdf")
     bins = edges.searchsorted(logs) == np.arange(len(edges) + 1)[:, None]
     if not bins.any(1).all():
@@ -126,9 +128,11 @@ def _curve(
     points = weights @ logs / weights.sum(1)
     ratios = weights @ targets / (weights @ means)
     dispersion = evidence.error((targets - means) / noise) ** 2 / (evidence.shares**2).sum()
-    chance = dispersion * (weights**2 @ noise**2) / (weights @ means) ** 2 + 1e-12
-    # The variance of the true ratios is what the bins show beyond chance.
-    excess = np.average((ratios - 1) ** 2 - DOUBT * chance, weights=1 / (chance + 0.01))
-    credibility = max(excess, 0) / (max(excess, 0) + chance)
+    sampling = dispersion * (weights**2 @ noise**2) / (weights @ means) ** 2 + 1e-12
+    excess = np.average(
+        (ratios - 1) ** 2 - NOISE_ALLOWANCE * sampling, weights=1 / (sampling + 0.01)
+    )
+    between = max(excess, 0)
+    credibility = between / (between + sampling)
     added = np.log(1 + credibility * (ratios.clip(0.01) - 1))
     return points, np.maximum.accumulate(MAX_FLATTENING * points + added) - MAX_FLATTENING * points

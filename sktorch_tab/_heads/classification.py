@@ -22,18 +22,15 @@ from sktorch_tab._utils.serialization import stored
 from sktorch_tab._utils.weights import SampleWeights, read_target, read_weights
 
 MAX_CLASSES = 10_000
-# The bounds on the inverse of the temperature, and the deviation expected of its logarithm.
-_FACTORS, _FACTOR_PRIOR = (0.05, 4.0), 1.0
-# Holds a logit's shift near zero where the classes are all but separate, in rows.
-_SHIFT_PRIOR = 1.0
-_NEWTON_STEPS = 6
-# Beyond this many logits a member, those of all members would not stay in the cache.
+# The bounds on the inverse of the temperature.
+_FACTORS = (0.05, 4.0)
+# With more logits than this in a member, the loss is computed member by member to fit the cache.
 _CACHED_VALUES = 2**15
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProbabilityHead(Head):
-    """Logits, which a temperature and then a shift calibrate."""
+    """A head whose outputs are logits, calibrated as `logits / temperature + shift`."""
 
     is_classifier = True
     trial_temperatures = (1.0, 1.2, 1.5, 2.0)
@@ -65,11 +62,11 @@ class ProbabilityHead(Head):
         """Return the calibrated probabilities."""
 
     @abstractmethod
-    def shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """Return how common each class is."""
+    def frequencies(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Return the weighted relative frequency of each class."""
 
     def weighted(self, class_weight: Any, y: np.ndarray, weights: np.ndarray | None) -> Self:
-        """Return this head with whatever `class_weight` needs learnt from the first rows."""
+        """Return this head with its class weights, which later chunks then reuse."""
         return self
 
     @abstractmethod
@@ -79,21 +76,27 @@ class ProbabilityHead(Head):
     def checked(self, calibration: CalibrationData) -> Self:
         if not calibration.held:
             return replace(self, shift=0.0)
-        factor = fit_line(self, calibration.held, _FACTORS, _FACTOR_PRIOR).factor
+        factor = fit_line(self, calibration.held, _FACTORS).factor
         temperature = 1 / (factor.item() * calibration.disagreement().mean())
         return replace(self, temperature=float(temperature))._balanced(calibration.whole())
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
         return replace(self, temperature=1.0, shift=0.0), 1 / self.temperature, self.shift
 
-    def _balanced(self, rows: Predictions) -> Self:
-        """Return the head whose mean probability of each class is that class's share."""
-        weights, prior = rows.evidence.shares, _SHIFT_PRIOR / rows.evidence.n_rows
-        wanted, shift = self.shares(rows.targets, weights), np.zeros(self.n_outputs)
-        for _ in range(_NEWTON_STEPS):
+    def _balanced(self, rows: Predictions, n_iter: int = 6) -> Self:
+        """Return the head whose mean probability of each class is that class's frequency.
+
+        Newton's method finds the shifts. Their standard normal prior keeps them near zero where
+        the classes are almost separable.
+        """
+        weights = rows.evidence.shares
+        prior = 1 / rows.evidence.n_rows
+        wanted = self.frequencies(rows.targets, weights)
+        shift = np.zeros(self.n_outputs)
+        for _ in range(n_iter):
             p = replace(self, shift=shift).probabilities(rows.outputs)
-            curvature = self.coupling * weights @ (p * (1 - p))
-            shift += ((wanted - weights @ p - prior * shift) / (curvature + prior)).clip(-1, 1)
+            hessian = self.coupling * weights @ (p * (1 - p))
+            shift += ((wanted - weights @ p - prior * shift) / (hessian + prior)).clip(-1, 1)
         return replace(self, shift=shift)
 
 
@@ -119,7 +122,7 @@ class ClassificationHead(ProbabilityHead):
         if isinstance(class_weight, list):
             raise ValueError("class_weight may be a list only if y is multilabel. Pass a dict.")
         if isinstance(class_weight, str):  # Balanced, with the rows counted by their weights.
-            found = 1 / (len(self.classes) * self.shares(self.encode(y.ravel()), weights))
+            found = 1 / (len(self.classes) * self.frequencies(self.encode(y.ravel()), weights))
         else:
             found = compute_class_weight(class_weight, classes=self.classes, y=self.classes)
         return replace(self, weights=read_weights(found, len(found), "class_weight"))
@@ -127,12 +130,12 @@ class ClassificationHead(ProbabilityHead):
     def row_weights(self, class_weight: Any, y: np.ndarray) -> np.ndarray:
         return np.ones(len(y)) if self.weights is None else self.weights[self.encode(y.ravel())]
 
-    def shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    def frequencies(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         totals = np.bincount(targets, weights, self.n_outputs)
         return totals / totals.sum()
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        logits = np.log(np.maximum(self.shares(targets, weights), 1e-4))
+        logits = np.log(np.maximum(self.frequencies(targets, weights), 1e-4))
         return logits - logits.mean()
 
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
@@ -155,15 +158,20 @@ class ClassificationHead(ProbabilityHead):
     def calibration_loss(
         self, targets: np.ndarray, evidence: SampleWeights
     ) -> Callable[[Tensor], Tensor]:
-        """Each class has the doubt of a part of a row, and two classes that of one row each."""
-        counts = self.shares(targets, evidence.shares) * evidence.n_rows
-        doubts = torch.tensor(2 / self.n_outputs / (counts + 2))[targets]
-        known, shares = torch.tensor(targets)[None], torch.tensor(evidence.shares)
+        """Smooth the labels as in Platt scaling, so that separable classes get a finite slope.
+
+        A row of a class with n rows counts as another class with the probability 1 / (n + 2),
+        times 2 / classes.
+        """
+        counts = self.frequencies(targets, evidence.shares) * evidence.n_rows
+        smoothing = torch.tensor(2 / self.n_outputs / (counts + 2))[targets]
+        known = torch.tensor(targets)[None]
+        weights = torch.tensor(evidence.shares)
 
         def loss(outputs: Tensor) -> Tensor:
             own = outputs.gather(0, known)[0]
             others = outputs.scatter(0, known, -torch.inf).logsumexp(0)
-            return (functional.softplus(others - own) + doubts * (own - others)) @ shares
+            return (functional.softplus(others - own) + smoothing * (own - others)) @ weights
 
         return loss
 
@@ -207,26 +215,25 @@ class MultilabelHead(ProbabilityHead):
     def row_weights(self, class_weight: Any, y: np.ndarray) -> np.ndarray:
         return compute_sample_weight(class_weight, y)
 
-    def shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    def frequencies(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         return np.average(targets, 0, weights)
 
     def baseline(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        return special.logit(self.shares(targets, weights).clip(1e-4, 1 - 1e-4))
+        return special.logit(self.frequencies(targets, weights).clip(1e-4, 1 - 1e-4))
 
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
         return list(targets.T[:MAX_SUMMARIES])
 
     def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         targets = targets.T.expand_as(outputs)
-        return functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none").mean(
-            1
-        )
+        losses = functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
+        return losses.mean(1)
 
     def calibration_loss(
         self, targets: np.ndarray, evidence: SampleWeights
     ) -> Callable[[Tensor], Tensor]:
-        """The rows with a label have the doubt of one row, and so have those without it."""
-        counts = self.shares(targets, evidence.shares) * evidence.n_rows
+        """Smooth the labels as in Platt scaling, so that separable labels get a finite slope."""
+        counts = self.frequencies(targets, evidence.shares) * evidence.n_rows
         smoothed = np.where(targets, 1 - 1 / (counts + 2), 1 / (evidence.n_rows - counts + 2))
         return super().calibration_loss(smoothed, evidence)
 

@@ -1,4 +1,8 @@
-"""What a head must do."""
+"""The interface of a head: it encodes the target, defines the loss and decodes the outputs.
+
+A classifier and a regressor share all other code. A new regression loss subclasses
+`RegressionHead`, and is registered in this package's `__init__.py`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,9 +16,11 @@ from torch import Tensor
 from sktorch_tab._utils.onnx import Graph
 from sktorch_tab._utils.weights import SampleWeights
 
-# Target means are taken for at most this many classes or targets.
+# Target encoding is done for at most this many classes or targets.
 MAX_SUMMARIES = 16
-SECANT = 0.3
+# The step of the finite difference that estimates a Hessian. It is wide, so that a loss with a
+# kink, such as the pinball loss, gets a Hessian above zero.
+HESSIAN_STEP = 0.3
 
 
 @dataclass(frozen=True)
@@ -28,38 +34,41 @@ class Predictions:
 
 @dataclass(frozen=True)
 class CalibrationData:
-    """What a head may learn from once the network is trained. The functions take time."""
+    """The predictions that a head is calibrated on. The costly ones are computed on demand."""
 
-    held: Predictions | None  # Each row from the members that never trained on it.
-    whole: Callable[[], Predictions]  # All rows, from the whole network.
-    covariates: Callable[[], tuple[list[np.ndarray], list[np.ndarray]]]  # Of the held-out rows.
-    # How much more each output varies in a held-out row's members than in the whole network.
+    # Out-of-fold: each row is predicted by the ensemble members that did not train on it.
+    held: Predictions | None
+    # All rows, predicted by the whole ensemble.
+    whole: Callable[[], Predictions]
+    # The numeric inputs and the category codes of the held-out rows.
+    covariates: Callable[[], tuple[list[np.ndarray], list[np.ndarray]]]
+    # For each output, how much more the out-of-fold predictions vary than the whole ensemble's.
     disagreement: Callable[[], np.ndarray]
-    may_stretch: bool  # Whether the held-out rows may correct the outputs' spread.
-    may_balance: bool  # Whether all rows may correct their level.
+    may_stretch: bool  # Whether to fit a calibration slope on the held-out rows.
+    may_balance: bool  # Whether to fit an intercept on all rows.
 
     def on(self, left_out: Predictions, head: Head) -> CalibrationData:
-        """Return the checkup of a single member, whose rows were each left out in turn."""
+        """Return the calibration data of a single model with leave-one-out predictions."""
         whole = self.whole if head.keeps_totals else lambda: left_out
         return replace(self, held=left_out, whole=whole, covariates=lambda: ([], []))
 
 
 class Head(ABC):
-    """A frozen dataclass. Its fields are what a saved model holds of it."""
+    """The base of all heads. Subclasses are frozen dataclasses, whose fields are saved."""
 
     is_classifier: ClassVar[bool] = False
-    # Divisors of the outputs that stand in for calibration while the training is judged.
+    # Validation takes the lowest loss over these temperatures, so that early stopping does not
+    # react to overconfidence that calibration will remove.
     trial_temperatures: ClassVar[tuple[float, ...]] = (1.0,)
-
-    # A bound on how much more the loss curves when all outputs move than when one does.
+    # The factor on the Hessian's diagonal that keeps a Newton step on all outputs at once stable.
     coupling: ClassVar[float] = 1.0
-    # How far a level may move an output, beyond which a parabola is no guide to the loss.
+    # The limit of a Newton step on an offset. The quadratic approximation fails for longer ones.
     largest_shift: ClassVar[float] = np.inf
-    # How many of Newton's steps find a level. The first overshoots where the loss is no parabola.
+    # The number of Newton steps that fit an offset. One is exact only for a quadratic loss.
     newton_steps: ClassVar[int] = 2
-    # Whether it is balanced on the rows as `predict` encodes them, with their own target means.
+    # Whether the predictions for the training rows must add up to the total of their targets.
     keeps_totals: ClassVar[bool] = False
-    # How often `working_response` can gain from the outputs that the last ones led to.
+    # How many times a least-squares model is refitted to an updated `working_response`.
     n_refits: ClassVar[int] = 0
 
     @property
@@ -77,21 +86,25 @@ class Head(ABC):
 
     @abstractmethod
     def summaries(self, targets: np.ndarray) -> list[np.ndarray]:
-        """Return the columns whose mean is worth knowing for a level."""
+        """Return the functions of the target whose means target encoding computes."""
 
     def working_response(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
-        """Return values whose least-squares fit is good outputs, but for a factor and a shift."""
+        """Return the response for a least-squares fit that approximates this head's loss.
+
+        As in iteratively reweighted least squares, it may depend on the last fit's `outputs`. The
+        result of the fit still needs a slope and an intercept.
+        """
         return targets
 
     def strata(self, targets: np.ndarray) -> np.ndarray | None:
-        """Return what the folds should keep in balance."""
+        """Return the labels by which folds are stratified, if any."""
         return None
 
     @abstractmethod
     def losses(self, outputs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         """Map outputs of shape (members, outputs, rows) to losses of shape (members, rows).
 
-        Each is zero for a perfect prediction, so that relative gains mean something.
+        Each is zero for a perfect prediction, so that losses can be compared by their ratio.
         """
 
     def each_loss(self, predicted: Predictions) -> np.ndarray:
@@ -107,61 +120,66 @@ class Head(ABC):
         self, targets: np.ndarray, evidence: SampleWeights
     ) -> Callable[[Tensor], Tensor]:
         """Return the mean loss for calibration, as a function of outputs: (outputs, rows)."""
-        known, shares = torch.tensor(targets), torch.tensor(evidence.shares)
-        return lambda outputs: self.losses(outputs[None], known, 0.0)[0] @ shares
+        known = torch.tensor(targets)
+        weights = torch.tensor(evidence.shares)
+        return lambda outputs: self.losses(outputs[None], known, 0.0)[0] @ weights
 
     def corrected(self, outputs: np.ndarray) -> np.ndarray:
         """Return the outputs after calibration, but before any link."""
         return outputs
 
     def uncapped(self) -> Self:
-        """Return this head for answers that may outgrow every target so far."""
+        """Return this head without an upper limit on its predictions."""
         return self
 
     def zeros(self, targets: np.ndarray) -> np.ndarray | None:
-        """Return the outputs that stand for zero, if it makes sense to multiply what is above."""
+        """Return the outputs that mean a target of zero, or None if a factor makes no sense.
+
+        A forecast's multiplicative effects scale the part of an output that lies above these.
+        """
         return None
 
     def gradients_and_hessians(
         self, rows: Predictions, n_outputs: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return minus the slope, and the curvature, of each row's loss in its first outputs."""
+        """Return each row's weighted negative gradient and Hessian for the first `n_outputs`."""
         outputs = torch.from_numpy(self.corrected(rows.outputs).T[None].copy())
-        targets, weights = torch.from_numpy(rows.targets), rows.evidence.shares[:, None]
+        targets = torch.from_numpy(rows.targets)
+        weights = rows.evidence.shares[:, None]
 
-        def slopes(output: int, step: float) -> np.ndarray:
+        def gradients(output: int, step: float) -> np.ndarray:
             moved = outputs.clone()
             moved[0, output] += step
             loss = self.losses(moved.requires_grad_(), targets, 0.0).sum()
             return torch.autograd.grad(loss, moved)[0][0, output].numpy()
 
         chosen = range(min(n_outputs, self.n_outputs))
-        # A wide step gives even the kink of a quantile's loss a curvature.
         below, here, above = (
-            np.transpose([slopes(k, step) for k in chosen]) for step in (-SECANT, 0, SECANT)
+            np.transpose([gradients(k, step) for k in chosen])
+            for step in (-HESSIAN_STEP, 0, HESSIAN_STEP)
         )
-        hessians = (above - below) / (2 * SECANT) * self.coupling
+        hessians = (above - below) / (2 * HESSIAN_STEP) * self.coupling
         return -here * weights, np.maximum(hessians, 0.05 * hessians.mean(0) + 1e-9) * weights
 
     def hits(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
-        """Return how many rows of outputs are right, if this head has an accuracy."""
+        """Return the number of rows that are classified correctly, if accuracy applies."""
         return None
 
     @staticmethod
     def read_out(outputs: Tensor) -> Tensor:
-        """Return what the skorch net gives by itself for outputs of shape (rows, outputs)."""
+        """Return the skorch net's own `predict_proba` for outputs of shape (rows, outputs)."""
         return outputs
 
     @abstractmethod
     def checked(self, calibration: CalibrationData) -> Self:
-        """Return this head with its calibration, and whatever else the errors show."""
+        """Return this head calibrated, and for a regressor with its error models."""
 
     @abstractmethod
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
-        """Return a head to train on with, and a factor and a shift for the network's outputs."""
+        """Return the head for `partial_fit`, and a factor and a shift for the network's outputs."""
 
     def rebalanced(self, chunk: Callable[[], Predictions]) -> Self:
-        """Return this head after a chunk that was just learnt has had its say in the level."""
+        """Return this head with its intercept updated after `partial_fit` on `chunk`."""
         return self
 
     @abstractmethod

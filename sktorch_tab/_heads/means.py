@@ -1,7 +1,8 @@
-"""Losses that estimate the target's mean, and the corrections that keep them unbiased.
+"""Losses that estimate the target's mean, and the calibration that keeps them unbiased.
 
-Dropout, a mean of logs and a rate that is still high all move the outputs off the mean. The
-held-out rows set the outputs' spread, and all rows then set their level.
+Dropout, averaging members on the log scale and a learning rate that is still high all bias the
+outputs. So a slope is fitted on the held-out rows, and under a log link a calibration curve too.
+Then an intercept makes the mean prediction over all rows equal the mean target.
 """
 
 from collections.abc import Callable
@@ -17,47 +18,50 @@ from sktorch_tab._heads.head import CalibrationData, Predictions
 from sktorch_tab._heads.regression import RegressionHead
 from sktorch_tab._utils.onnx import Values
 
+# Outputs under a log link are clipped to this magnitude, so that their exponential stays finite.
 MAX_LOG = 50.0
-# How far from one a slope is expected to be before the rows are seen, and how far it may be.
-SLOPE_PRIOR, SLOPES = 0.5, (0.25, 2.0)
-# In a stream, the level rests on about this many of the latest rows.
+# The standard deviation of the calibration slope's prior around one, and the slope's bounds.
+SLOPE_PRIOR = 0.5
+SLOPE_BOUNDS = (0.25, 2.0)
+# Under `partial_fit`, the intercept is a moving average over about this many rows.
 BALANCE_MEMORY = 4000
-# In means, what is added to targets so that a zero has a logarithm.
-ZERO_OFFSET, MAX_STEP = 0.1, 4.0
-# Newton's steps towards the targets' total, of which more than one matter only at a limit.
-BALANCE_STEPS = 8
+# The fraction of the mean that is added to the targets, so that a zero has a logarithm.
+ZERO_OFFSET = 0.1
+# The limit of a row's Newton step under a log link, which explodes where its mean is near zero.
+MAX_STEP = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class MeanHead(RegressionHead):
-    """Outputs that are stretched by `slope`, bent by `bends` and moved by `shift`."""
+    """A head whose outputs are calibrated as `curve(outputs * slope) + shift`."""
 
     slope: np.ndarray | float = 1.0
-    bends: CalibrationCurve | None = None
+    curve: CalibrationCurve | None = None
     shift: np.ndarray | float = 0.0
 
     def corrected(self, outputs: Values) -> Values:
-        """Return the outputs that the link takes."""
+        """Return the calibrated outputs, before the inverse link."""
         outputs = outputs * self.slope
-        return (self.bends.apply(outputs) if self.bends else outputs) + self.shift
+        return (self.curve.apply(outputs) if self.curve else outputs) + self.shift
 
     def linked(self, outputs: Values) -> Values:
         return self.corrected(outputs)
 
-    def growth(self, linked: np.ndarray) -> np.ndarray:
-        """Return the derivative of the prediction by the corrected output."""
+    def link_derivative(self, linked: np.ndarray) -> np.ndarray:
+        """Return the derivative of the prediction with respect to the calibrated output."""
         return np.ones_like(linked)
 
     def line(self) -> tuple[np.ndarray, np.ndarray]:
         return self.spread, self.center + self.spread * self.shift
 
     def checked(self, calibration: CalibrationData) -> Self:
-        head, held = self, calibration.held
+        head = self
+        held = calibration.held
         if held and calibration.may_stretch:
-            misses = np.abs(self.errors_of(held)).mean(1)
-            held = replace(held, evidence=held.evidence.clustered(misses))
+            absolute_errors = np.abs(self.errors_of(held)).mean(1)
+            held = replace(held, evidence=held.evidence.clustered(absolute_errors))
             head = replace(head, slope=self._best_slopes(held, calibration.disagreement()))
-            head = replace(head, bends=head.curve(held))
+            head = replace(head, curve=head.learn_curve(held))
         if self.errors and not held:
             head = replace(head, errors=[model.for_refit() for model in self.errors])
         if calibration.may_balance:
@@ -66,25 +70,30 @@ class MeanHead(RegressionHead):
             head = head.balanced(whole)
         return RegressionHead.checked(head, calibration)
 
-    def curve(self, held: Predictions) -> CalibrationCurve | None:
-        """Return the calibration curve for the stretched outputs. Without a link, none pays."""
+    def learn_curve(self, held: Predictions) -> CalibrationCurve | None:
+        """Return the calibration curve that follows the slope. Only a log link needs one."""
         return None
 
     def capped(self, targets: np.ndarray) -> Self:
-        """Return this head with the highest prediction that these targets justify, if any."""
+        """Return this head with an upper limit on its predictions, if its link needs one."""
         return self
 
-    def balanced(self, rows: Predictions, gain: float = 1.0) -> Self:
-        """Return the head that closes the share `gain` of the gap to the targets' total."""
-        head, shares, floors = self, rows.evidence.shares, self.encoded_floors
-        start = shares @ np.maximum(self.linked(rows.outputs), floors)
-        wanted = start + gain * (shares @ rows.targets - start)
-        for _ in range(BALANCE_STEPS):
+    def balanced(self, rows: Predictions, gain: float = 1.0, max_iter: int = 8) -> Self:
+        """Return the head whose mean prediction has moved `gain` of the way to the mean target.
+
+        One step on the intercept is exact, unless predictions lie at the floor or the ceiling.
+        """
+        head = self
+        weights = rows.evidence.shares
+        floors = self.encoded_floors
+        start = weights @ np.maximum(self.linked(rows.outputs), floors)
+        wanted = start + gain * (weights @ rows.targets - start)
+        for _ in range(max_iter):
             means = head.linked(rows.outputs)
-            moving = shares @ (means >= floors)
-            step = self.shift_between(shares @ np.maximum(means, floors), wanted)
-            # No shift reaches a total below the floor, which non_negative=True may ask for.
-            step = np.where(wanted > floors, step / np.maximum(moving, 0.1), 0)
+            above_floor = weights @ (means >= floors)
+            step = self.shift_between(weights @ np.maximum(means, floors), wanted)
+            # With non_negative=True the mean target may lie below the floor, out of reach.
+            step = np.where(wanted > floors, step / np.maximum(above_floor, 0.1), 0)
             head = replace(head, shift=head.shift + step)
             if np.abs(step).max() < 1e-9:
                 break
@@ -99,30 +108,28 @@ class MeanHead(RegressionHead):
         return self.balanced(rows, rows.evidence.n_rows / (rows.evidence.n_rows + BALANCE_MEMORY))
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
-        """The network takes over the slope, since it would otherwise shrink any drift as well."""
+        """Move the slope into the network, since it would also scale what is learnt from now on."""
         head, factor, shift = super().resumed(y, weights)
-        bends = self.bends if np.all(factor == 1) else None
-        return (
-            replace(head, slope=1.0, bends=bends, shift=self.shift * factor),
-            self.slope * factor,
-            shift,
-        )
+        curve = self.curve if np.all(factor == 1) else None
+        head = replace(head, slope=1.0, curve=curve, shift=self.shift * factor)
+        return head, self.slope * factor, shift
 
     def _best_slopes(self, held: Predictions, disagreement: np.ndarray) -> np.ndarray:
-        """Return the best slopes, shrunk towards one by their standard errors.
+        """Return the calibration slopes, shrunk towards one according to their standard errors.
 
-        Those are sandwich estimates, which hold for the heavy tails of claims too.
+        The standard errors are sandwich estimates, which stay valid for heavy-tailed targets.
         """
-        slopes, shifts = fit_line(self, held, SLOPES, prior=np.inf)
+        slopes, shifts = fit_line(self, held, SLOPE_BOUNDS, prior=np.inf)
         means = replace(self, slope=slopes, shift=shifts).linked(held.outputs)
-        growth, variance = self.growth(means), self.noise(means) ** 2
-        weights = held.evidence.shares[:, None] * growth**2 / variance
+        derivative = self.link_derivative(means)
+        variance = self.noise(means) ** 2
+        weights = held.evidence.shares[:, None] * derivative**2 / variance
         centred = held.outputs - np.average(held.outputs, 0, weights)
-        scores = (held.targets - means) * growth / variance * centred
+        scores = (held.targets - means) * derivative / variance * centred
         information = (weights * centred**2).sum(0) + 1e-12
         errors = np.array([held.evidence.error(own) for own in scores.T]) / information
-        belief = SLOPE_PRIOR**2 / (SLOPE_PRIOR**2 + (errors * disagreement) ** 2)
-        return 1 + belief * ((slopes * disagreement).clip(*SLOPES) - 1)
+        credibility = SLOPE_PRIOR**2 / (SLOPE_PRIOR**2 + (errors * disagreement) ** 2)
+        return 1 + credibility * ((slopes * disagreement).clip(*SLOPE_BOUNDS) - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +145,7 @@ class SquaredError(MeanHead):
 
 @dataclass(frozen=True, kw_only=True)
 class LogLinkHead(MeanHead):
-    """Outputs are the logarithms of targets that have a mean of one."""
+    """A head whose outputs are the logarithm of the prediction divided by the mean target."""
 
     lowest = 0.0
     largest_shift = 2.0
@@ -160,7 +167,7 @@ class LogLinkHead(MeanHead):
         return np.minimum(means, self.ceiling)
 
     def capped(self, targets: np.ndarray) -> Self:
-        """A mean above the largest target is an extrapolation, which the link makes explosive."""
+        """Limit predictions to the largest target, since the link extrapolates exponentially."""
         return replace(self, ceiling=np.maximum(targets.max(0), 1.0))
 
     def uncapped(self) -> Self:
@@ -169,17 +176,16 @@ class LogLinkHead(MeanHead):
     def working_response(self, targets: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
         if outputs is None:
             return np.log(targets + ZERO_OFFSET)
-        # A Newton step, which is cut short where a mean is small and its row says little.
         return outputs + ((targets + 1e-9) / self.linked(outputs) - 1).clip(max=MAX_STEP)
 
-    def curve(self, held: Predictions) -> CalibrationCurve | None:
+    def learn_curve(self, held: Predictions) -> CalibrationCurve | None:
         means = self.balanced(held).linked(held.outputs)
         return CalibrationCurve.learn(held.outputs * self.slope, means, self.noise(means), held)
 
     def zeros(self, targets: np.ndarray) -> None:
-        """What is added to a logarithm is a factor already."""
+        """Return None: under a log link, additive effects are multiplicative already."""
 
-    def growth(self, linked: np.ndarray) -> np.ndarray:
+    def link_derivative(self, linked: np.ndarray) -> np.ndarray:
         return linked
 
     def line(self) -> tuple[np.ndarray, np.ndarray]:
@@ -190,8 +196,8 @@ class LogLinkHead(MeanHead):
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
         head, ratio, _ = RegressionHead.resumed(self, y, weights)
-        bends = self.bends if np.all(ratio == 1) else None
-        head = replace(head.uncapped(), slope=1.0, bends=bends)
+        curve = self.curve if np.all(ratio == 1) else None
+        head = replace(head.uncapped(), slope=1.0, curve=curve)
         return head, self.slope, np.log(np.where(ratio, ratio, 1))
 
 
@@ -203,7 +209,7 @@ class Poisson(LogLinkHead):
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logs = outputs.clamp(-self.max_log, self.max_log)
-        # Unclamped, the second term brings back an output that has gone far too low.
+        # The second term is not clamped below, so an output that is far too low keeps a gradient.
         return logs.exp() - targets * (outputs.minimum(logs) + 1) + targets.xlogy(targets)
 
     def noise_power(self) -> float:
@@ -237,7 +243,7 @@ class Tweedie(LogLinkHead):
     @classmethod
     def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> RegressionHead:
         power = float(options.get("power", cls.power))
-        # Above 2, the loss takes a multiple of the logarithm, which must not overflow either.
+        # The loss holds exp((1 - power) * output), so a power above 2 needs a tighter clip.
         return super().learn(y, weights, power=power, max_log=MAX_LOG / max(power - 1, 1))
 
     @property
@@ -246,7 +252,7 @@ class Tweedie(LogLinkHead):
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         logs = outputs.clamp(-self.max_log, self.max_log)
-        # A target of zero cancels the second term, unless that is infinite.
+        # A zero target must cancel the second term, but 0 * inf would be NaN.
         positive = targets.where(targets > 0, 1)
         first = _box_cox(logs, 2 - self.power) - _box_cox(targets.log(), 2 - self.power)
         second = _box_cox(logs, 1 - self.power) - _box_cox(positive.log(), 1 - self.power)

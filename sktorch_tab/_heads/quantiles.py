@@ -14,15 +14,15 @@ from sktorch_tab._heads.regression import RegressionHead
 from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab._utils.serialization import stored
 
-# In spreads, the most that one row counts for in a target mean.
+# Scaled targets are clipped to this magnitude for target encoding and for least-squares fits.
 MAX_SUMMARY = 5.0
-# In median errors, the width of the band in which an error counts by its size.
+# The width, in median absolute deviations, over which the pinball loss's kink is smoothed.
 BAND = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Quantile(RegressionHead):
-    """The pinball loss. It is chosen for its indifference to outliers, so all here ignores them."""
+    """The pinball loss. Users choose it for robustness, so its statistics are all robust too."""
 
     name = "quantile"
     options = ("quantile",)
@@ -54,10 +54,11 @@ class Quantile(RegressionHead):
         if outputs is None:
             return targets.clip(-MAX_SUMMARY, MAX_SUMMARY)
         # A Newton step on the pinball loss, with its kink rounded off.
-        errors, levels = targets - outputs, np.array(getattr(self, "levels", self.quantile))
+        errors = targets - outputs
+        levels = np.array(getattr(self, "levels", self.quantile))
         band = BAND * np.median(np.abs(errors - np.median(errors, 0)), 0) + 1e-9
-        pulls = (errors / band).clip(-0.5, 0.5) + levels - 0.5
-        return outputs + pulls * band / np.maximum((np.abs(errors) < band / 2).mean(0), 0.1)
+        descent = (errors / band).clip(-0.5, 0.5) + levels - 0.5
+        return outputs + descent * band / np.maximum((np.abs(errors) < band / 2).mean(0), 0.1)
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return _pinball(targets - outputs, self.quantile)
@@ -77,9 +78,10 @@ class AbsoluteError(Quantile):
 @stored("quantiles loss")
 @dataclass(frozen=True, kw_only=True)
 class Quantiles(Quantile):
-    """An output for each of the `levels` of one target. Sorting keeps them from crossing.
+    """Several quantiles of one target, with an output for each probability in `levels`.
 
-    It never raises the summed pinball loss, and it keeps what is monotone in each output so.
+    Each row's predictions are sorted, so that the quantiles never cross. Sorting cannot raise the
+    summed pinball loss, and it preserves monotonic constraints.
     """
 
     levels: list[float]
@@ -95,7 +97,7 @@ class Quantiles(Quantile):
 
     def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         centers = np.quantile(y[:, 0], self.levels, weights=weights, method="inverted_cdf")
-        # All share the median's spread, so that their losses add up as in the user's units.
+        # One scale for all outputs gives their losses the same weights as in the user's units.
         return centers, super().scale_of(y[:, :1], weights)[1].repeat(len(centers))
 
     @property
@@ -107,7 +109,7 @@ class Quantiles(Quantile):
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         errors = targets - outputs
-        # Made on the device, so that a step on a GPU uploads nothing.
+        # `new_full` creates the values on the device, which avoids a copy from the CPU each step.
         levels = torch.stack([errors.new_full((1,), level) for level in self.levels])
         return _pinball(errors, levels)
 

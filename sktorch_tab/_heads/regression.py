@@ -1,7 +1,7 @@
-"""What the heads of regressors share, and the register of their losses."""
+"""The base class of regression heads, and the registry of their losses."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -17,13 +17,17 @@ from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab._utils.serialization import stored
 
 LOSSES: dict[str, type[RegressionHead]] = {}
-# In spreads, how far a later chunk's typical target may lie from the centre.
-OUTGROWN = 4.0
+# `partial_fit` rescales the target if a chunk's median distance from the centre exceeds this many
+# times the spread.
+MAX_DRIFT = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegressionHead(Head):
-    """Targets as `(y - center) / spread`. A loss is a subclass with a `name` and `row_losses`."""
+    """A head that encodes targets as `(y - center) / spread`.
+
+    A loss is a subclass that defines `name` and `row_losses`.
+    """
 
     name: ClassVar[str]
     # The estimator's parameters that are fields of this head, if they are not None.
@@ -33,7 +37,7 @@ class RegressionHead(Head):
     center: np.ndarray
     spread: np.ndarray  # Zero for a constant target, which is then predicted exactly.
     errors: list[ErrorModel] | None = None  # One for each target, if rows were held out.
-    non_negative: np.ndarray | bool = False  # Whether each output's answers stop at zero.
+    non_negative: np.ndarray | bool = False  # Whether each output is clipped at zero.
 
     @classmethod
     def learn(cls, y: np.ndarray, weights: np.ndarray | None, **options: Any) -> RegressionHead:
@@ -47,27 +51,27 @@ class RegressionHead(Head):
         return _as_columns(y, name)
 
     def scale_of(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the centre and the spread of each column. Here, the mean and the deviation."""
+        """Return the centre and the spread of each column. By default, mean and deviation."""
         mean = y[0] + np.average(y - y[0], 0, weights)
-        # In units of the largest deviation, no square overflows or vanishes.
+        # Dividing by the largest deviation keeps the squares from overflowing or underflowing.
         largest = np.abs(y - mean).max(0)
-        shares = (y - mean) / np.where(largest, largest, 1)
-        return mean, largest * np.sqrt(np.average(shares**2, 0, weights))
+        relative = (y - mean) / np.where(largest, largest, 1)
+        return mean, largest * np.sqrt(np.average(relative**2, 0, weights))
 
     @abstractmethod
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the loss of each output. All three have shape (members, outputs, rows)."""
 
     def linked(self, outputs: Values) -> Values:
-        """Return predictions on the scale of the encoded target."""
+        """Apply calibration and the inverse link: return predictions of the encoded target."""
         return outputs
 
     def noise_power(self) -> float:
-        """Return the power of the prediction with which the loss expects the noise to grow."""
+        """Return p such that the loss implies a standard deviation proportional to mean ** p."""
         return 0.0
 
     def noise(self, linked: Values) -> Values:
-        """Return the size of that noise, up to a factor."""
+        """Return the standard deviation that the loss implies, up to a constant factor."""
         return linked ** self.noise_power()
 
     @property
@@ -77,12 +81,12 @@ class RegressionHead(Head):
 
     @property
     def floors(self) -> np.ndarray:
-        """The lowest answer for each output, in the user's units."""
+        """The lowest prediction for each output, in the user's units."""
         return np.where(self.non_negative, 0.0, np.full(self.n_outputs, -np.inf))
 
     @property
     def encoded_floors(self) -> np.ndarray:
-        """The same on the scale of the encoded target."""
+        """`floors` on the scale of the encoded target."""
         return np.where(self.spread, self._scaled(self.floors), -np.inf)
 
     @property
@@ -130,7 +134,7 @@ class RegressionHead(Head):
         return replace(self, errors=self.error_models(held, calibration.covariates()))
 
     def errors_of(self, rows: Predictions) -> np.ndarray:
-        """Return the errors in units of the noise that the loss expects."""
+        """Return the Pearson residuals: the errors divided by `noise`."""
         means = self.linked(rows.outputs)
         return (rows.targets - means) / self.noise(means)
 
@@ -143,7 +147,8 @@ class RegressionHead(Head):
     ) -> list[ErrorModel]:
         """Return a model of each target's errors, after those were divided by known `sizes`."""
         numbers, codes = covariates
-        means, errors = self.linked(held.outputs).T, self.errors_of(held).T / sizes
+        means = self.linked(held.outputs).T
+        errors = self.errors_of(held).T / sizes
         return [
             learn(
                 [means[k], *numbers, *codes],
@@ -155,21 +160,22 @@ class RegressionHead(Head):
         ]
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
-        """The scale follows `y` where most of it has outgrown the old one.
+        """Rescale the target if most of `y` lies far outside the old scale.
 
-        Steps of the usual size would take too long to get there.
+        The network would need too many steps to reach such values.
         """
-        self.encode(y)
+        self.encode(y)  # Validates y.
         y = self.columns(y, "y")
         distances = np.abs(y - self.center)
         typical = np.where(self.spread, np.median(distances, 0), distances.max(0))
-        is_outgrown, (center, spread) = typical > OUTGROWN * self.spread, self.scale_of(y, weights)
-        center = np.where(is_outgrown, center, self.center)
-        spread = np.where(is_outgrown, np.where(spread, spread, typical), self.spread)
-        divisor = np.where(is_outgrown, spread, 1)
-        factor = np.where(is_outgrown, self.spread / divisor, 1)
+        has_drifted = typical > MAX_DRIFT * self.spread
+        center, spread = self.scale_of(y, weights)
+        center = np.where(has_drifted, center, self.center)
+        spread = np.where(has_drifted, np.where(spread, spread, typical), self.spread)
+        divisor = np.where(has_drifted, spread, 1)
+        factor = np.where(has_drifted, self.spread / divisor, 1)
         shift = np.where(self.spread, self.center - center, 0) / divisor
-        # What the errors showed before a pass is untrue after it.
+        # More training changes the errors, so their models are dropped.
         return replace(self, center=center, spread=spread, errors=None), factor, shift
 
     def values(self, outputs: Values) -> Values:
@@ -195,18 +201,24 @@ class RegressionHead(Head):
     ) -> Values:
         """Return bounds of shape (rows, 2), or (rows, targets, 2).
 
-        Each row's errors are `sizes` times the usual, and its bounds `margins` spreads further out.
-        `deviations` are those of further normal errors in the outputs, which add in quadrature.
+        The error model's bounds are widened in three ways. They are multiplied by each row's
+        `sizes`. Independent normal errors in the outputs, with the standard `deviations`, are added
+        in quadrature. Last, each bound moves out by `margins`, on the scale of the encoded target.
         """
-        means, bounds = self.linked(outputs), []
-        reach = special.ndtri((1 + coverage) / 2) * deviations
-        further = np.stack([self.linked(outputs + side * reach) - means for side in (-1, 1)], 2)
-        for output, model in self._error_models():
-            mean = means[:, output]
-            errors = (
-                model.bounds([mean, *covariates], coverage) * (self.noise(mean) * sizes)[:, None]
+        if self.errors is None:
+            raise ValueError(
+                "Intervals need held-out rows, and there were none, as with cv=None or after "
+                "partial_fit. Set cv, such as cv=5, and call fit, or pass X_val and y_val to fit."
             )
-            added = np.hypot(errors, further[:, output]) - np.abs(errors)
+        means = self.linked(outputs)
+        half_width = special.ndtri((1 + coverage) / 2) * deviations
+        normal = np.stack([self.linked(outputs + side * half_width) - means for side in (-1, 1)], 2)
+        bounds = []
+        for output, model in zip(self.anchors, self.errors, strict=True):
+            mean = means[:, output]
+            scale = self.noise(mean) * sizes
+            errors = model.bounds([mean, *covariates], coverage) * scale[:, None]
+            added = np.hypot(errors, normal[:, output]) - np.abs(errors)
             ends = mean[:, None] + errors + (added + np.reshape(margins, (-1, 1))) * [-1, 1]
             ends = ends * self.spread[output] + self.center[output]
             bounds.append(np.maximum(ends, max(self.floor, self.floors[output])))
@@ -234,14 +246,6 @@ class RegressionHead(Head):
     def interval_shape(self) -> tuple[int, ...]:
         """The shape of one row's bounds."""
         return (2,) if len(self.anchors) == 1 else (len(self.anchors), 2)
-
-    def _error_models(self) -> Iterable[tuple[int, ErrorModel]]:
-        if self.errors is None:
-            raise ValueError(
-                "Intervals need held-out rows, and there were none, as with cv=None or after "
-                "partial_fit. Set cv, such as cv=5, and call fit, or pass X_val and y_val to fit."
-            )
-        return zip(self.anchors, self.errors, strict=True)
 
     def to_onnx(self, graph: Graph, outputs: str) -> None:
         shape = () if self.n_outputs == 1 else (self.n_outputs,)

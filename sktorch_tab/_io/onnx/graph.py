@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 ML_OPSET = 4
 ML_DOMAIN = "ai.onnx.ml"
 ROWS = "rows"
-# Keeps the names of inner values apart from the users' column names.
+# The prefix of internal value names, which keeps them from clashing with users' column names.
 INNER = "\x01"
 
 
@@ -70,13 +70,14 @@ class GraphBuilder:
     def in_chunks(self, n_rows: int) -> onnx.GraphProto:
         """Return the graph, run on `n_rows` at a time so that its memory stays bounded."""
         whole = helper.make_graph(self.nodes, "chunk", self.inputs, self.outputs, self.constants)
-        body, outer = onnx.compose.add_prefix_graph(whole, f"{INNER}chunk."), GraphBuilder()
+        body = onnx.compose.add_prefix_graph(whole, f"{INNER}chunk.")
+        outer = GraphBuilder()
         for value in (*body.input, *body.output):
             value.type.tensor_type.shape.dim[0].dim_param = "chunk_rows"
         chunks = [outer("SplitToSequence", value.name, n_rows) for value in self.inputs]
         results = outer("SequenceMap", *chunks, n_outputs=len(self.outputs), body=body)
         for value, parts in zip(self.outputs, np.atleast_1d(results), strict=True):
-            # No rows make no chunks, and joining needs at least one part.
+            # An empty input has no chunks, which ConcatFromSequence rejects, so add an empty one.
             tensor = value.type.tensor_type
             shape = [0, *(axis.dim_value for axis in tensor.shape.dim[1:])]
             nothing = np.empty(shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type))

@@ -1,6 +1,9 @@
-"""Matching text in ONNX, which has no string replacement, exactly as Python matches it.
+"""The raw input columns of an ONNX graph, and a pipeline's transformers applied to them.
 
-The raw columns behind a model's own, and a pipeline's transformers between, as ONNX nodes.
+ONNX cannot replace substrings or change case without a locale, so text is not transformed in the
+graph. Instead, the export lists every spelling that matters, runs the real transformers and the
+column's encoder on that list in Python, and stores the results in a table. The graph only finds
+each row's position in the list.
 """
 
 import re
@@ -16,27 +19,43 @@ from sklearn.pipeline import Pipeline
 
 from sktorch_tab._io.onnx.graph import INNER, text
 from sktorch_tab._utils.categories import MISSING, NUMBER, is_whole, narrowed, number_in
-from sktorch_tab._utils.onnx import Graph
+from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab.preprocessing import ColorNormalizer, Log10Scaler, RareLevelLumper
 from sktorch_tab.preprocessing._color_normalizer import SEPARATORS
 from sktorch_tab.preprocessing._pandas_frame import PandasFrame
 
-# Every row is split into as many words as the longest level has, so a few that are longer than
-# this are matched by a pattern each instead.
-USUAL_WORDS, MAX_PATTERNS = 16, 64
+# Matching splits every row into as many words as the longest category has. To keep that cheap, up
+# to `MAX_PATTERNS` categories of more than `MAX_WORDS` words get a regular expression each instead.
+MAX_WORDS = 16
+MAX_PATTERNS = 64
+# Stands for any text that is not in the list of spellings.
+_UNSEEN = "\x03unseen"
+# Undecodable bytes leave lone surrogates in a string. ONNX holds UTF-8, which cannot encode them.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# The sequences of transformers that a branch of the ColumnTransformer may have.
+_BRANCHES = (
+    [],
+    [Log10Scaler],
+    [ColorNormalizer],
+    [RareLevelLumper],
+    [ColorNormalizer, RareLevelLumper],
+)
+# The word with which short texts are padded.
 _END = "\x02"
 _SEPARATOR = "[" + "".join(rf"\x{{{ord(mark):x}}}" for mark in SEPARATORS) + "]"
 
 
-def letter_cases(levels: list[str]) -> list[str]:
-    """Return the levels in the usual letter cases, since ONNX changes case only by locale."""
+def letter_cases(categories: list[str]) -> list[str]:
+    """Return the categories in the usual letter cases, since ONNX changes case only by locale."""
     cases = (str.lower, str.upper, str.title, str.capitalize)
-    return [case(level) for level in levels for case in cases]
+    return [case(category) for category in categories for case in cases]
 
 
-def numbers_among(levels: list[str]) -> list[float]:
-    """Return the numbers that may stand for one of `levels`, in any width of float."""
-    numbers = {float(number) for level in levels if (number := number_in(level)) is not None}
+def numbers_among(categories: list[str]) -> list[float]:
+    """Return the numbers that may stand for one of `categories`, in any width of float."""
+    numbers = {
+        float(number) for category in categories if (number := number_in(category)) is not None
+    }
     with np.errstate(over="ignore"):
         short = {float(str(width(n))) for n in numbers for width in (np.float32, np.float16)}
     found = numbers.union(short, *map(narrowed, numbers))
@@ -48,28 +67,33 @@ def match_numbers(graph: Graph, column: str, numbers: list[float]) -> str:
     values = graph("Unsqueeze", column, [1])
     is_number = graph("RegexFullMatch", values, pattern=f" *{NUMBER} *")
     spelled = graph.cast(graph("Where", is_number, values, text("0")), np.float64)
-    # Adding zero gives -0.0 the bits of 0.0.
+    # The look-up compares bits, and adding zero turns -0.0 into 0.0.
     spelled = graph("Add", spelled, 0.0)
     found = graph.look_up(spelled, np.array(numbers), range(len(numbers)), len(numbers))
     return str(graph("Where", is_number, found, [len(numbers)]))
 
 
-def match_levels(graph: Graph, column: str, levels: list[str]) -> str:
-    """Return each value's position in `levels`, or `len(levels)`, whatever spaces it has."""
-    lengths = [level.count(" ") + 1 for level in levels]
-    limit = max([USUAL_WORDS, *sorted(lengths)[:-MAX_PATTERNS]])
-    short = {place: level for place, level in enumerate(levels) if lengths[place] <= limit}
-    found = _match_words(graph, column, short, len(levels))
-    for place in sorted(set(range(len(levels))) - short.keys()):
-        pattern = " +".join(map(re.escape, levels[place].split(" ")))
+def match_categories(graph: Graph, column: str, categories: list[str]) -> str:
+    """Return each value's position in `categories`, or their number. Extra spaces are ignored."""
+    lengths = [category.count(" ") + 1 for category in categories]
+    limit = max([MAX_WORDS, *sorted(lengths)[:-MAX_PATTERNS]])
+    short = {
+        place: category for place, category in enumerate(categories) if lengths[place] <= limit
+    }
+    found = _match_words(graph, column, short, len(categories))
+    for place in sorted(set(range(len(categories))) - short.keys()):
+        pattern = " +".join(map(re.escape, categories[place].split(" ")))
         is_it = graph("RegexFullMatch", graph("Unsqueeze", column, [1]), pattern=f" *{pattern} *")
         found = graph("Where", is_it, [place], found)
     return found
 
 
-def _match_words(graph: Graph, column: str, levels: dict[int, str], default: int) -> str:
-    """The words are split apart and joined again, as many as the longest level has and one more."""
-    n_words = max(level.count(" ") for level in levels.values()) + 2
+def _match_words(graph: Graph, column: str, categories: dict[int, str], default: int) -> str:
+    """Match texts after collapsing their spaces, by splitting them into words and rejoining those.
+
+    Each text is padded or cut to one word more than the longest category has.
+    """
+    n_words = max(category.count(" ") for category in categories.values()) + 2
     padding = f" {_END}" * n_words
     # Without `maxsplit`, every row would get as many words as the longest value of its batch.
     padded = graph("StringConcat", column, text(padding))
@@ -79,10 +103,10 @@ def _match_words(graph: Graph, column: str, levels: dict[int, str], default: int
     for word in rest:
         joined = graph("StringConcat", joined, word)
     keys = [
-        " ".join((level + padding).strip(" ").split(" ")[:n_words]) + " "
-        for level in levels.values()
+        " ".join((category + padding).strip(" ").split(" ")[:n_words]) + " "
+        for category in categories.values()
     ]
-    return graph.look_up(joined, text(*keys), list(levels), default)
+    return graph.look_up(joined, text(*keys), list(categories), default)
 
 
 def match_colors(graph: Graph, column: str, colors: list[str]) -> str:
@@ -96,7 +120,7 @@ def match_colors(graph: Graph, column: str, colors: list[str]) -> str:
 
 
 def _spellings(color: str) -> str:
-    """Return a pattern for what folds to `color`. The flag (?i) covers single letters only."""
+    """Return a pattern for what folds to `color`. (?i) covers only one-to-one folds."""
     if not color:
         return ""
     first = f"{_SEPARATOR}+" if color[0] == "_" else rf"\x{{{ord(color[0]):x}}}"
@@ -115,21 +139,16 @@ def _long_folds() -> dict[str, str]:
     return {letter: letter.casefold() for letter in letters if len(letter.casefold()) > 1}
 
 
-_UNSEEN = "\x03unseen"
-# What undecodable bytes leave in a string. ONNX holds UTF-8, which has no place for them.
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
 @dataclass
 class RawSource:
     """The raw column behind one of a model's columns, and the transformers on the way."""
 
     name: str
-    place: int = 0  # Among the columns of its transformers.
+    place: int = 0  # The column's position in the input of those transformers.
     steps: list[Any] = field(default_factory=list)
 
     def declare(self, graph: Graph, form: str) -> None:
-        """Add the column's input. Colours and lumped levels always come as text."""
+        """Add the column's input. Colours and lumped categories always come as text."""
         if not self.name or self.name.startswith(INNER) or _SURROGATE.search(self.name):
             raise ValueError(
                 f"Column {self.name!r} has a name that an ONNX input cannot have. Rename it or "
@@ -146,45 +165,44 @@ class RawSource:
             raise ValueError(
                 f"Column {self.name!r} holds numbers that a float64 input cannot carry."
             )
-        values = graph("Unsqueeze", self.name, [1])
-        if not (scaler := self._step(Log10Scaler)):
-            return values
-        floor = scaler.floor_[self.place]
-        knee = 10 ** (floor + 1)
-        low, logs = graph("Add", graph("Div", values, knee), floor), graph("Log", values)
-        return graph("Where", graph("Less", values, knee), low, graph("Div", logs, np.log(10)))
+        values: Values = Term(graph, self.name)[:, None]
+        if scaler := self._step(Log10Scaler):
+            floor = scaler.floor_[self.place]
+            knee = 10 ** (floor + 1)
+            values = np.where(values < knee, values / knee + floor, np.log(values) / np.log(10))
+        return values.name
 
     def matched(
         self, graph: Graph, texts: list[str], read: Callable[[pd.Series], np.ndarray]
     ) -> str:
-        """Match the few texts that matter, and take for each what Python makes of it."""
+        """Return the result of the transformers and `read` for each row, through a table."""
         if self._step(Log10Scaler):
             raise ValueError(
-                f"Column {self.name!r} has logarithms as levels, which ONNX cannot match."
+                f"Column {self.name!r} has logarithms as categories, which ONNX cannot match."
             )
-        lumper, normalizer = self._step(RareLevelLumper), self._step(ColorNormalizer)
+        lumper = self._step(RareLevelLumper)
+        normalizer = self._step(ColorNormalizer)
         kept = lumper.levels_[self.place] if lumper else texts
         if any(map(_SURROGATE.search, kept)):
-            raise ValueError(f"Column {self.name!r} has levels that are not valid Unicode.")
+            raise ValueError(f"Column {self.name!r} has categories that are not valid Unicode.")
         numbers = [] if normalizer else numbers_among(kept)
-        kept = [*kept, *(f"{level}.0" for level in kept if is_whole(level))]
+        kept = [*kept, *(f"{category}.0" for category in kept if is_whole(category))]
         booleans = ["true", "false"] if {0, 1} & set(numbers) else []
         others = normalizer.synonyms_ if normalizer else letter_cases([*kept, *booleans])
         known = list(dict.fromkeys([MISSING, *kept, *others]))
-        # Zeros in front make a spelling of the number that is no level itself.
+        # Leading zeros give a text that parses as the number but equals no category.
         spelled = [f"{'-' * (number < 0)}{'0' * 32}{abs(number)!r}" for number in numbers]
         values = pd.Series([*known, *spelled, _UNSEEN], name=self.name)
         for step in self.steps:
             frame = pd.DataFrame(dict.fromkeys(step.feature_names_in_, values))
             values = pd.DataFrame(step.transform(frame)).iloc[:, self.place]
         results = read(values)
-        found = (match_colors if normalizer else match_levels)(graph, self.name, known)
+        found = (match_colors if normalizer else match_categories)(graph, self.name, known)
         if numbers:
             by_number = graph("Add", match_numbers(graph, self.name, numbers), len(known))
             found = graph("Where", graph("Less", found, len(known)), found, by_number)
-        return graph(
-            "Gather", results.astype(np.int64) if results.dtype.kind == "i" else results, found
-        )
+        table = results.astype(np.int64) if results.dtype.kind == "i" else results
+        return graph("Gather", table, found)
 
     def _step(self, kind: type) -> Any:
         return next((step for step in self.steps if isinstance(step, kind)), None)
@@ -197,34 +215,24 @@ def raw_sources(model: Any, steps: list[Any]) -> list[RawSource]:
         default = [f"x{position}" for position in range(model.n_features_in_)]
         return [RawSource(name) for name in getattr(model, "feature_names_in_", default)]
     preprocess, *others = steps
-    if others or type(preprocess) is not ColumnTransformer or preprocess.transformer_weights:
-        raise cannot_express(
-            others[-1] if type(preprocess) is ColumnTransformer and others else preprocess
-        )
-    feeds = []
+    if type(preprocess) is not ColumnTransformer:
+        raise cannot_express(preprocess)
+    if others or preprocess.transformer_weights:
+        raise cannot_express(others[-1] if others else preprocess)
+    sources = []
     for name, branch, _ in preprocess.transformers_:
         given = dict(pair[:2] for pair in preprocess.transformers).get(name, preprocess.remainder)
         if given == "drop" or not hasattr(branch, "feature_names_in_"):
             continue
         chain = [] if given == "passthrough" else flat_steps(branch)
-        allowed = [
-            [],
-            [Log10Scaler],
-            [ColorNormalizer],
-            [RareLevelLumper],
-            [ColorNormalizer, RareLevelLumper],
-        ]
-        if [type(step) for step in chain] not in allowed:
+        if [type(step) for step in chain] not in _BRANCHES:
             raise cannot_express(branch)
-        feeds += [
+        sources += [
             RawSource(column, place, chain) for place, column in enumerate(branch.feature_names_in_)
         ]
-    if (
-        len({feed.name for feed in feeds}) != model.n_features_in_
-        or len(feeds) != model.n_features_in_
-    ):
+    if not len(sources) == len({source.name for source in sources}) == model.n_features_in_:
         raise cannot_express(preprocess)
-    return feeds
+    return sources
 
 
 def flat_steps(model: Any) -> list[Any]:
