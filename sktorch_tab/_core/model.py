@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._heads.head import Head
-from sktorch_tab._heads.intervals import GraphCovariates
 from sktorch_tab._heads.regression import RegressionHead
 from sktorch_tab._training.inference import module_outputs
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._utils.onnx import Graph, Source
+from sktorch_tab._utils.onnx import Graph, Source, Term
 from sktorch_tab._utils.rows import Inputs
 from sktorch_tab._utils.serialization import stored
 
@@ -89,5 +88,4 @@ class Model:
         if coverage is None:
             return outputs, None
         assert isinstance(self.head, RegressionHead)
-        none = GraphCovariates(X, 0, 0)
-        return outputs, self.head.onnx_intervals(graph, outputs, none, coverage, 1.0, 0.0, 0.0)
+        return outputs, self.head.intervals(Term(graph, outputs), [], coverage).name

@@ -56,14 +56,6 @@ N_BINS = (3, 8, 32)
 COARSE_BINS = (8,)
 
 
-class GraphCovariates(NamedTuple):
-    """A graph's matrix of inputs, which has the codes before the numbers."""
-
-    X: str
-    n_codes: int
-    width: int
-
-
 @stored("error term")
 @dataclass(frozen=True)
 class ErrorTerm:
@@ -110,9 +102,8 @@ class Binning:
         """Return a term that goes part of the way to each bin's mean of `sizes`."""
         sums = np.bincount(self.bins, sizes)
         means = (sums + boosting.smoothing) / (self.counts + boosting.smoothing)
-        return ErrorTerm(
-            self.covariate, self.points, boosting.rate / boosting.power * np.log(means)
-        )
+        log_factors = boosting.rate / boosting.power * np.log(means)
+        return ErrorTerm(self.covariate, self.points, log_factors)
 
 
 def binnings(covariates: list[np.ndarray], n_codes: int, n_bins: tuple[int, ...]) -> list[Binning]:
@@ -150,9 +141,8 @@ def boosted(
         if scores[best[0]] >= needed:
             term = best[0].step(sizes, boosting)
             distances = distances / np.exp(term.logs(best[0].values))
-            terms[term.covariate] = (
-                term.times(terms[term.covariate]) if term.covariate in terms else term
-            )
+            earlier = terms.get(term.covariate)
+            terms[term.covariate] = term.times(earlier) if earlier else term
         elif is_scan:
             break
     return list(terms.values())
@@ -202,7 +192,7 @@ class ErrorModel:
         model = fit(rows[::step])
         draws = errors.copy()
         # In-sample draws would give intervals that are too narrow, so they are cross-fitted.
-        for fold in range(N_FOLDS if model.terms or model.below or model.above else 0):
+        for fold in range(N_FOLDS if model.all_terms else 0):
             is_own = originals % N_FOLDS == fold
             own = [values[is_own] for values in covariates]
             draws[is_own] = fit(rows[~is_own][::step])._draws(own, errors[is_own])
@@ -238,10 +228,13 @@ class ErrorModel:
     def _draws(self, covariates: list[np.ndarray], errors: np.ndarray) -> np.ndarray:
         """Return the draws that would give these errors."""
         offset = errors / factors(self.terms, covariates) - self.middle
-        sides = np.where(
-            offset < 0, factors(self.below, covariates), factors(self.above, covariates)
-        )
-        return self.middle + offset / sides
+        below, above = (factors(side, covariates) for side in (self.below, self.above))
+        return self.middle + offset / np.where(offset < 0, below, above)
+
+    @property
+    def all_terms(self) -> list[ErrorTerm]:
+        """The terms of the scale and of both sides."""
+        return self.terms + self.below + self.above
 
     def for_refit(self) -> Self:
         """Return the model for a refitted network: made symmetric if the errors were biased.

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array
 from torch import Tensor
 
 from sktorch_tab._heads.head import MAX_SUMMARIES, CalibrationData, Head, Predictions
-from sktorch_tab._heads.intervals import ErrorModel, GraphCovariates
+from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._utils.onnx import Graph, Term, Values
 from sktorch_tab._utils.serialization import stored
 
@@ -223,24 +223,6 @@ class RegressionHead(Head):
             ends = ends * self.spread[output] + self.center[output]
             bounds.append(np.maximum(ends, max(self.floor, self.floors[output])))
         return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
-
-    def onnx_intervals(
-        self,
-        graph: Graph,
-        outputs: str,
-        covariates: GraphCovariates,
-        coverage: float,
-        sizes: Any,
-        margins: Any,
-        deviations: Any,
-    ) -> str:
-        """Return what `intervals` gives. `sizes` and `margins` are numbers or columns."""
-        X = Term(graph, covariates.X).astype(np.float64)
-        columns = [X[:, k] for k in np.roll(range(covariates.width), -covariates.n_codes)]
-        sizes = Term(graph, sizes)[:, 0] if isinstance(sizes, str) else sizes
-        margins = Term(graph, margins) if isinstance(margins, str) else margins
-        widening = sizes, margins, Term(graph, deviations)
-        return self.intervals(Term(graph, outputs), columns, coverage, *widening).name
 
     @property
     def interval_shape(self) -> tuple[int, ...]:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from sktorch_tab._core.model import Exporter, Model
-from sktorch_tab._heads.intervals import GraphCovariates
 from sktorch_tab._heads.regression import RegressionHead
 from sktorch_tab._tabular.encoder import TableEncoder
 from sktorch_tab._tabular.forecasting.forecast import Forecast
 from sktorch_tab._tabular.inspection.importances import is_unknown, onnx_is_unknown
 from sktorch_tab._training.inference import module_outputs
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._utils.onnx import Graph, Source
+from sktorch_tab._utils.onnx import Graph, Source, Term, Values
 from sktorch_tab._utils.rows import Inputs, take_inputs
 
 
@@ -105,31 +104,44 @@ class TabularModel(Model):
 
         head = self.head
         assert isinstance(head, RegressionHead)
-        widening = self._onnx_widening(graph, values, outputs)
-        covariates = GraphCovariates(X, n_codes, width)
-        bounds = head.onnx_intervals(graph, outputs, covariates, coverage, 1.0, *widening)
+        term = Term(graph, outputs)
+        widening = self._onnx_widening(graph, values, term)
+        covariates = self._onnx_covariates(Term(graph, X), head)
+        bounds = head.intervals(term, covariates, coverage, 1.0, *widening)
         if not forecast:
-            return outputs, bounds
+            return outputs, bounds.name
         head = replace(head, errors=forecast.errors)
-        covariates = GraphCovariates(later_X, n_codes, width)
-        sizes = forecast.onnx_error_sizes(graph, values)
-        later = head.onnx_intervals(graph, outputs, covariates, coverage, sizes, *widening)
+        covariates = self._onnx_covariates(Term(graph, later_X), head)
+        sizes = Term(graph, forecast.onnx_error_sizes(graph, values))[:, 0]
+        later_bounds = head.intervals(term, covariates, coverage, sizes, *widening)
         is_later = forecast.onnx_is_later(graph, values)
         if len(head.interval_shape) > 1:
             is_later = graph("Unsqueeze", is_later, [2])
-        return outputs, graph("Where", is_later, later, bounds)
+        return outputs, graph("Where", is_later, later_bounds.name, bounds.name)
 
-    def _onnx_widening(self, graph: Graph, values: dict[int, str], outputs: str) -> tuple[Any, str]:
-        margins: Any = 0.0
+    def _onnx_covariates(self, X: Term, head: RegressionHead) -> list[Term | None]:
+        """Return the numbers and then the codes, but add nodes only for those that `head` uses."""
+        layout = self.encoder.layout
+        columns = np.roll(np.arange(len(layout.dense)), -len(layout.codes))  # X has codes first.
+        used = {term.covariate for model in head.errors or () for term in model.all_terms}
+        return [
+            X[:, column].astype(np.float64) if covariate in used else None
+            for covariate, column in enumerate(columns, start=1)  # The prediction is covariate 0.
+        ]
+
+    def _onnx_widening(
+        self, graph: Graph, values: dict[int, str], outputs: Values
+    ) -> tuple[Values, Values]:
+        margins: Values = 0.0
         for index, margin in self.extrapolation_margins.items():
             if excess := self.encoder.readings[index].onnx_excess(graph, values[index]):
-                margins = graph("Add", margins, graph("Mul", excess, float(margin)))
-        variances = graph("Mul", outputs, 0.0)
+                margins += margin * Term(graph, excess)
+        variances: Values = np.zeros_like(outputs)
         for index, deviations in self.unknown_deviations.items():
             is_categorical = bool(self.encoder.readings[index].known_levels())
-            unknown = onnx_is_unknown(graph, values[index], is_categorical)
-            variances = graph("Add", variances, graph("Where", unknown, deviations**2, 0.0))
-        return margins, graph("Sqrt", variances)
+            unknown: Values = Term(graph, onnx_is_unknown(graph, values[index], is_categorical))
+            variances += np.where(unknown, deviations**2, 0.0)
+        return margins, np.sqrt(variances)
 
     def _run(self, net: MemberNet, inputs: Inputs) -> np.ndarray:
         return module_outputs(net.module_, inputs, self.device)

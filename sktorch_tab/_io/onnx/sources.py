@@ -53,9 +53,7 @@ def letter_cases(categories: list[str]) -> list[str]:
 
 def numbers_among(categories: list[str]) -> list[float]:
     """Return the numbers that may stand for one of `categories`, in any width of float."""
-    numbers = {
-        float(number) for category in categories if (number := number_in(category)) is not None
-    }
+    numbers = {float(number) for number in map(number_in, categories) if number is not None}
     with np.errstate(over="ignore"):
         short = {float(str(width(n))) for n in numbers for width in (np.float32, np.float16)}
     found = numbers.union(short, *map(narrowed, numbers))
@@ -77,9 +75,7 @@ def match_categories(graph: Graph, column: str, categories: list[str]) -> str:
     """Return each value's position in `categories`, or their number. Extra spaces are ignored."""
     lengths = [category.count(" ") + 1 for category in categories]
     limit = max([MAX_WORDS, *sorted(lengths)[:-MAX_PATTERNS]])
-    short = {
-        place: category for place, category in enumerate(categories) if lengths[place] <= limit
-    }
+    short = {place: categories[place] for place, length in enumerate(lengths) if length <= limit}
     found = _match_words(graph, column, short, len(categories))
     for place in sorted(set(range(len(categories))) - short.keys()):
         pattern = " +".join(map(re.escape, categories[place].split(" ")))
