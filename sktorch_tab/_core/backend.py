@@ -18,9 +18,9 @@ from sktorch_tab._core.model import Encoder, Model
 from sktorch_tab._core.parameters import Parameters, decided, is_auto
 from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head, Predictions
-from sktorch_tab._layers.config import NetworkConfig
+from sktorch_tab._layers.members import NetworkConfig
 from sktorch_tab._training.callbacks.mixing import Mixer
-from sktorch_tab._training.callbacks.regularization import regularization_reached
+from sktorch_tab._training.callbacks.schedule import regularization_reached
 from sktorch_tab._training.callbacks.user import has_scheduler, needing_held_out
 from sktorch_tab._training.loader import EncodedRows
 from sktorch_tab._training.net import MemberNet, has_native_bfloat16

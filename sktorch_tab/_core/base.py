@@ -134,7 +134,7 @@ class NeuralEstimator(CallbackSupportMixin, Parameters):
         from sktorch_tab._io.state import set_state
 
         if type(stored) is Whole:
-            vars(self).update(stored)
+            self.__dict__.update(stored)
         else:
             set_state(self, stored)
 

@@ -51,9 +51,9 @@ def no_worse_than_simple(
     `constant` has the constant's outputs for the held-out rows. `given` are the user's parameters,
     and `defaults` what "auto" would have been.
     """
-    held_out = calibration.held
+    held_out = calibration.held_out
     assert held_out
-    head = model.head.checked(calibration)
+    head = model.head.calibrated(calibration)
     # Calibration serves the whole ensemble and the training total, so it may not suit one member.
     candidates = [held_out.outputs, head.corrected(held_out.outputs / calibration.disagreement())]
     is_rate_high = decided(given["learning_rate"], 0) > UNUSUAL_FACTOR * defaults["learning_rate"]
@@ -72,12 +72,12 @@ def no_worse_than_simple(
         net.module_.rescale(0.0, head.baseline(*rows.in_use()))
     calibration = replace(
         calibration,
-        held=replace(held_out, outputs=simple[name]),
+        held_out=replace(held_out, outputs=simple[name]),
         whole=lambda: predicted(net.module_, rows, report.device),
         disagreement=lambda: np.ones(1),
-        may_stretch=False,
+        fit_slope=False,
     )
-    return replace(model, net=net, head=model.head.checked(calibration), report=report)
+    return replace(model, net=net, head=model.head.calibrated(calibration), report=report)
 
 
 def held_out_constants(head: Head, training: EncodedRows, held_out: EncodedRows) -> np.ndarray:
@@ -95,7 +95,7 @@ def _clearly_better(
     head: Head, rows: Predictions, candidates: list[np.ndarray], simple: dict[str, np.ndarray]
 ) -> str | None:
     """Return the name of the best `simple` outputs, if all `candidates` are clearly worse."""
-    weights = rows.evidence
+    weights = rows.sample_weights
     own = min((head.each_loss(replace(rows, outputs=o)) for o in candidates), key=weights.mean)
     losses = {name: head.each_loss(replace(rows, outputs=o)) for name, o in simple.items()}
     if not losses["constant"].any():  # A constant target is predicted exactly in any case.

@@ -121,7 +121,7 @@ class Fit:
             run = replace(run, score=self.scorer(head, (validation or raw)[held_out.positions]))
         elif held_out and not self.params.callbacks:
             # A sample is enough, except that a scorer or a callback is promised every row.
-            run = replace(run, held_out=held_out.as_judges(head.n_outputs))
+            run = replace(run, held_out=held_out.validation_sample(head.n_outputs))
         trained = backend.train(data, run)
 
         refits = bool(splits and splits.leaves_rows_out and not is_auto(self.params.cv))
@@ -186,7 +186,7 @@ class Fit:
         groups = inspection.validation_groups
         strata = head.strata(targets)
         splits, folds = hold_out(cv, given, groups, strata, backend.n_members, self.rng)
-        is_time_split = bool(folds is None and splits and splits.look_forward)
+        is_time_split = bool(folds is None and splits and splits.is_time_ordered)
         data = backend.encode(
             inspection, raw, head, targets, folds=folds, extrapolates=is_time_split
         )
@@ -240,15 +240,17 @@ class Fit:
         """`may_differ` says that the held-out rows are no random sample of the training rows."""
         head = model.head
         rows = data.rows
-        if head.keeps_totals:
+        if head.matches_total:
             # Totals must hold for the rows as `predict` encodes them, without cross-fitting.
             rows = replace(rows, inputs=data.encoder.encode(raw.X))
         calibration = self._calibration_data(model, rows, run.held_out, not may_differ)
         if trained.left_out:
             calibration = calibration.on(trained.left_out, head)
-        if not (calibration.held and self.task.has_fallback):
-            return replace(model, head=head.checked(calibration))
-        constant = np.broadcast_to(head.baseline(*rows.in_use()), calibration.held.outputs.shape)
+        if not (calibration.held_out and self.task.has_fallback):
+            return replace(model, head=head.calibrated(calibration))
+        constant = np.broadcast_to(
+            head.baseline(*rows.in_use()), calibration.held_out.outputs.shape
+        )
         if run.held_out and not trained.left_out:
             constant = held_out_constants(head, run.training, run.held_out)
         given = parameters_of(self.params)
@@ -265,9 +267,9 @@ class Fit:
             rows,
             held_out,
             self.device,
-            may_stretch=is_sample and not self.backend.is_linear,
+            fit_slope=is_sample and not self.backend.is_linear,
             # A torch optimizer with nothing held out gives its own result, uncorrected.
-            may_balance=bool(held_out) or is_auto(self.params.optimizer),
+            fit_intercept=bool(held_out) or is_auto(self.params.optimizer),
         )
 
     def _rebalanced(self, model: Model, rows: EncodedRows) -> Model:
@@ -294,7 +296,7 @@ class Fit:
         run = TrainingRun(network, model.head, config, order_seed, data.rows)
         model = replace(model, net=self.backend.refit(data, run, model.net))
         calibration = self._calibration_data(model, data.rows, None, is_sample=False)
-        return replace(model, head=model.head.checked(calibration))
+        return replace(model, head=model.head.calibrated(calibration))
 
     def _model(
         self,

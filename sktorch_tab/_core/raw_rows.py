@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sktorch_tab._core.parameters import is_auto
-from sktorch_tab._training.splits import SINGLE_MEMBER_FOLDS, Splits, deal_folds, deals_own_folds
+from sktorch_tab._training.splits import SINGLE_MEMBER_FOLDS, Splits, assign_folds, uses_own_folds
 from sktorch_tab._utils.records import with_usual_dtype
 from sktorch_tab._utils.rows import take
 from sktorch_tab._utils.weights import read_target, read_weights
@@ -62,13 +62,13 @@ def hold_out(
 ) -> tuple[Splits | None, np.ndarray | None]:
     """Return the splits of the weighted rows, and any folds that target encoding may use."""
     counted = rows.counted
-    if cv is not None and not deals_own_folds(cv):
+    if cv is not None and not uses_own_folds(cv):
         given = Splits.from_cv(cv, rows.X, rows.y, rows.groups, counted, n_members)
         return given, given.folds()
     n_folds = cv
     if cv is None or is_auto(cv):
         n_folds = n_members if n_members > 1 else SINGLE_MEMBER_FOLDS
     n_rows = int(counted.sum())
-    folds = deal_folds(n_rows, min(n_folds, n_rows), strata, validation_groups, rng)
+    folds = assign_folds(n_rows, min(n_folds, n_rows), strata, validation_groups, rng)
     splits = None if cv is None else Splits.from_folds(folds, n_members)
     return splits, folds - folds.min()

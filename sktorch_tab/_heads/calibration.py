@@ -52,9 +52,9 @@ def fit_line(
     """
     outputs = torch.from_numpy(np.ascontiguousarray(rows.outputs.T))
     start = torch.from_numpy(np.zeros(head.n_outputs) + offset)
-    loss_of = loss_of or head.calibration_loss(rows.targets, rows.evidence)
+    loss_of = loss_of or head.calibration_loss(rows.targets, rows.sample_weights)
     n_factors = 1 if head.is_classifier else head.n_outputs
-    n_rows = rows.evidence.n_rows
+    n_rows = rows.sample_weights.n_rows
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         values = torch.from_numpy(point).requires_grad_()
@@ -89,19 +89,19 @@ class CalibrationCurve:
 
     @classmethod
     def learn(
-        cls, logs: np.ndarray, means: np.ndarray, noise: np.ndarray, held: Predictions
+        cls, logs: np.ndarray, means: np.ndarray, noise: np.ndarray, held_out: Predictions
     ) -> Self | None:
         """Return the curve, or None if the held-out rows show no bias.
 
         `logs` are their outputs, `means` their predictions, and `noise` the standard deviations
         that the loss implies, up to a factor.
         """
-        n_rows = held.evidence.n_rows
+        n_rows = held_out.sample_weights.n_rows
         if n_rows < MIN_ROWS:
             return None
         edges = np.unique(np.minimum(BIN_EDGES, 1 - MIN_BIN_ROWS / n_rows))
-        columns = zip(logs.T, means.T, noise.T, held.targets.T, strict=True)
-        curves = [_curve(*column, held.evidence, edges) for column in columns]
+        columns = zip(logs.T, means.T, noise.T, held_out.targets.T, strict=True)
+        curves = [_curve(*column, held_out.sample_weights, edges) for column in columns]
         points, added = np.swapaxes(curves, 0, 1)
         return cls(points, added) if added.any() else None
 
@@ -116,18 +116,20 @@ def _curve(
     means: np.ndarray,
     noise: np.ndarray,
     targets: np.ndarray,
-    evidence: SampleWeights,
+    sample_weights: SampleWeights,
     quantiles: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the points and the corrections of one target."""
-    edges = np.quantile(logs, quantiles, weights=evidence.shares, method="inverted_cdf")
+    edges = np.quantile(logs, quantiles, weights=sample_weights.shares, method="inverted_cdf")
     bins = edges.searchsorted(logs) == np.arange(len(edges) + 1)[:, None]
     if not bins.any(1).all():
         return np.arange(len(bins)), np.zeros(len(bins))
-    weights = bins * evidence.shares
+    weights = bins * sample_weights.shares
     points = weights @ logs / weights.sum(1)
     ratios = weights @ targets / (weights @ means)
-    dispersion = evidence.error((targets - means) / noise) ** 2 / (evidence.shares**2).sum()
+    dispersion = (
+        sample_weights.error((targets - means) / noise) ** 2 / (sample_weights.shares**2).sum()
+    )
     sampling = dispersion * (weights**2 @ noise**2) / (weights @ means) ** 2 + 1e-12
     excess = np.average(
         (ratios - 1) ** 2 - NOISE_ALLOWANCE * sampling, weights=1 / (sampling + 0.01)

@@ -73,10 +73,10 @@ class ProbabilityHead(Head):
     def row_weights(self, class_weight: Any, y: np.ndarray) -> np.ndarray:
         """Return the weight that `class_weight` gives each row."""
 
-    def checked(self, calibration: CalibrationData) -> Self:
-        if not calibration.held:
+    def calibrated(self, calibration: CalibrationData) -> Self:
+        if not calibration.held_out:
             return replace(self, shift=0.0)
-        factor = fit_line(self, calibration.held, _FACTORS).factor
+        factor = fit_line(self, calibration.held_out, _FACTORS).factor
         temperature = 1 / (factor.item() * calibration.disagreement().mean())
         return replace(self, temperature=float(temperature))._balanced(calibration.whole())
 
@@ -89,8 +89,8 @@ class ProbabilityHead(Head):
         Newton's method finds the shifts. Their standard normal prior keeps them near zero where
         the classes are almost separable.
         """
-        weights = rows.evidence.shares
-        prior = 1 / rows.evidence.n_rows
+        weights = rows.sample_weights.shares
+        prior = 1 / rows.sample_weights.n_rows
         wanted = self.frequencies(rows.targets, weights)
         shift = np.zeros(self.n_outputs)
         for _ in range(n_iter):
@@ -156,17 +156,17 @@ class ClassificationHead(ProbabilityHead):
         return losses.lerp(-logs.mean(1), smoothing) if smoothing else losses
 
     def calibration_loss(
-        self, targets: np.ndarray, evidence: SampleWeights
+        self, targets: np.ndarray, sample_weights: SampleWeights
     ) -> Callable[[Tensor], Tensor]:
         """Smooth the labels as in Platt scaling, so that separable classes get a finite slope.
 
         A row of a class with n rows counts as another class with the probability 1 / (n + 2),
         times 2 / classes.
         """
-        counts = self.frequencies(targets, evidence.shares) * evidence.n_rows
+        counts = self.frequencies(targets, sample_weights.shares) * sample_weights.n_rows
         smoothing = torch.tensor(2 / self.n_outputs / (counts + 2))[targets]
         known = torch.tensor(targets)[None]
-        weights = torch.tensor(evidence.shares)
+        weights = torch.tensor(sample_weights.shares)
 
         def loss(outputs: Tensor) -> Tensor:
             own = outputs.gather(0, known)[0]
@@ -175,7 +175,7 @@ class ClassificationHead(ProbabilityHead):
 
         return loss
 
-    def hits(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def n_correct(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs.max(1).indices == targets).sum()
 
     @staticmethod
@@ -230,12 +230,12 @@ class MultilabelHead(ProbabilityHead):
         return losses.mean(1)
 
     def calibration_loss(
-        self, targets: np.ndarray, evidence: SampleWeights
+        self, targets: np.ndarray, sample_weights: SampleWeights
     ) -> Callable[[Tensor], Tensor]:
         """Smooth the labels as in Platt scaling, so that separable labels get a finite slope."""
-        counts = self.frequencies(targets, evidence.shares) * evidence.n_rows
-        smoothed = np.where(targets, 1 - 1 / (counts + 2), 1 / (evidence.n_rows - counts + 2))
-        return super().calibration_loss(smoothed, evidence)
+        counts = self.frequencies(targets, sample_weights.shares) * sample_weights.n_rows
+        smoothed = np.where(targets, 1 - 1 / (counts + 2), 1 / (sample_weights.n_rows - counts + 2))
+        return super().calibration_loss(smoothed, sample_weights)
 
     @staticmethod
     def read_out(outputs: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class Predictions:
 
     outputs: np.ndarray
     targets: np.ndarray
-    evidence: SampleWeights
+    sample_weights: SampleWeights
 
 
 @dataclass(frozen=True)
@@ -37,20 +37,20 @@ class CalibrationData:
     """The predictions that a head is calibrated on. The costly ones are computed on demand."""
 
     # Out-of-fold: each row is predicted by the ensemble members that did not train on it.
-    held: Predictions | None
+    held_out: Predictions | None
     # All rows, predicted by the whole ensemble.
     whole: Callable[[], Predictions]
     # The numeric inputs and the category codes of the held-out rows.
     covariates: Callable[[], tuple[list[np.ndarray], list[np.ndarray]]]
     # For each output, how much more the out-of-fold predictions vary than the whole ensemble's.
     disagreement: Callable[[], np.ndarray]
-    may_stretch: bool  # Whether to fit a calibration slope on the held-out rows.
-    may_balance: bool  # Whether to fit an intercept on all rows.
+    fit_slope: bool  # Whether to fit a calibration slope on the held-out rows.
+    fit_intercept: bool  # Whether to fit an intercept on all rows.
 
     def on(self, left_out: Predictions, head: Head) -> CalibrationData:
         """Return the calibration data of a single model with leave-one-out predictions."""
-        whole = self.whole if head.keeps_totals else lambda: left_out
-        return replace(self, held=left_out, whole=whole, covariates=lambda: ([], []))
+        whole = self.whole if head.matches_total else lambda: left_out
+        return replace(self, held_out=left_out, whole=whole, covariates=lambda: ([], []))
 
 
 class Head(ABC):
@@ -67,7 +67,7 @@ class Head(ABC):
     # The number of Newton steps that fit an offset. One is exact only for a quadratic loss.
     newton_steps: ClassVar[int] = 2
     # Whether the predictions for the training rows must add up to the total of their targets.
-    keeps_totals: ClassVar[bool] = False
+    matches_total: ClassVar[bool] = False
     # How many times a least-squares model is refitted to an updated `working_response`.
     n_refits: ClassVar[int] = 0
 
@@ -114,14 +114,14 @@ class Head(ABC):
 
     def mean_loss(self, predicted: Predictions) -> float:
         """Return the weighted mean of the losses."""
-        return predicted.evidence.mean(self.each_loss(predicted))
+        return predicted.sample_weights.mean(self.each_loss(predicted))
 
     def calibration_loss(
-        self, targets: np.ndarray, evidence: SampleWeights
+        self, targets: np.ndarray, sample_weights: SampleWeights
     ) -> Callable[[Tensor], Tensor]:
         """Return the mean loss for calibration, as a function of outputs: (outputs, rows)."""
         known = torch.tensor(targets)
-        weights = torch.tensor(evidence.shares)
+        weights = torch.tensor(sample_weights.shares)
         return lambda outputs: self.losses(outputs[None], known, 0.0)[0] @ weights
 
     def corrected(self, outputs: np.ndarray) -> np.ndarray:
@@ -145,7 +145,7 @@ class Head(ABC):
         """Return each row's weighted negative gradient and Hessian for the first `n_outputs`."""
         outputs = torch.from_numpy(self.corrected(rows.outputs).T[None].copy())
         targets = torch.from_numpy(rows.targets)
-        weights = rows.evidence.shares[:, None]
+        weights = rows.sample_weights.shares[:, None]
 
         def gradients(output: int, step: float) -> np.ndarray:
             moved = outputs.clone()
@@ -161,7 +161,7 @@ class Head(ABC):
         hessians = (above - below) / (2 * HESSIAN_STEP) * self.coupling
         return -here * weights, np.maximum(hessians, 0.05 * hessians.mean(0) + 1e-9) * weights
 
-    def hits(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
+    def n_correct(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
         """Return the number of rows that are classified correctly, if accuracy applies."""
         return None
 
@@ -171,7 +171,7 @@ class Head(ABC):
         return outputs
 
     @abstractmethod
-    def checked(self, calibration: CalibrationData) -> Self:
+    def calibrated(self, calibration: CalibrationData) -> Self:
         """Return this head calibrated, and for a regressor with its error models."""
 
     @abstractmethod

@@ -178,12 +178,16 @@ class ErrorModel:
 
     @classmethod
     def learn(
-        cls, covariates: list[np.ndarray], n_codes: int, errors: np.ndarray, evidence: SampleWeights
+        cls,
+        covariates: list[np.ndarray],
+        n_codes: int,
+        errors: np.ndarray,
+        sample_weights: SampleWeights,
     ) -> ErrorModel:
         """Learn the terms and the quantiles. The last `n_codes` covariates are category codes."""
         rows = np.arange(len(errors))
         step = _stride(covariates)
-        originals = rows if evidence.duplicates is None else evidence.duplicates
+        originals = rows if sample_weights.duplicates is None else sample_weights.duplicates
 
         def fit(chosen: np.ndarray) -> ErrorModel:
             repeats = len(chosen) / len(np.unique(originals[chosen]))
@@ -198,18 +202,22 @@ class ErrorModel:
             draws[is_own] = fit(rows[~is_own][::step])._draws(own, errors[is_own])
         # The folds' models had fewer rows and give intervals that are too wide, so average both.
         in_sample = model._draws(covariates, errors)
-        both = [_quantiles(found, evidence.shares) for found in (draws, in_sample)]
+        both = [_quantiles(found, sample_weights.shares) for found in (draws, in_sample)]
         return replace(model, quantiles=np.mean(both, 0))
 
     @classmethod
     def learn_coarse(
-        cls, covariates: list[np.ndarray], n_codes: int, errors: np.ndarray, evidence: SampleWeights
+        cls,
+        covariates: list[np.ndarray],
+        n_codes: int,
+        errors: np.ndarray,
+        sample_weights: SampleWeights,
     ) -> Self:
         """Learn only highly significant terms of the scale, with no cross-fitting or skew."""
         step = _stride(covariates)
         ways = binnings([values[::step] for values in covariates], n_codes, COARSE_BINS)
         terms = boosted(ways, np.abs(errors[::step]), COARSE, 1.0)
-        return cls(terms, _quantiles(errors / factors(terms, covariates), evidence.shares))
+        return cls(terms, _quantiles(errors / factors(terms, covariates), sample_weights.shares))
 
     @classmethod
     def _shaped(

@@ -54,23 +54,25 @@ class MeanHead(RegressionHead):
     def line(self) -> tuple[np.ndarray, np.ndarray]:
         return self.spread, self.center + self.spread * self.shift
 
-    def checked(self, calibration: CalibrationData) -> Self:
+    def calibrated(self, calibration: CalibrationData) -> Self:
         head = self
-        held = calibration.held
-        if held and calibration.may_stretch:
-            absolute_errors = np.abs(self.errors_of(held)).mean(1)
-            held = replace(held, evidence=held.evidence.clustered(absolute_errors))
-            head = replace(head, slope=self._best_slopes(held, calibration.disagreement()))
-            head = replace(head, curve=head.learn_curve(held))
-        if self.errors and not held:
+        held_out = calibration.held_out
+        if held_out and calibration.fit_slope:
+            absolute_errors = np.abs(self.errors_of(held_out)).mean(1)
+            held_out = replace(
+                held_out, sample_weights=held_out.sample_weights.clustered(absolute_errors)
+            )
+            head = replace(head, slope=self._best_slopes(held_out, calibration.disagreement()))
+            head = replace(head, curve=head.learn_curve(held_out))
+        if self.errors and not held_out:
             head = replace(head, errors=[model.for_refit() for model in self.errors])
-        if calibration.may_balance:
+        if calibration.fit_intercept:
             whole = calibration.whole()
-            head = head.capped(whole.targets) if held and calibration.may_stretch else head
+            head = head.capped(whole.targets) if held_out and calibration.fit_slope else head
             head = head.balanced(whole)
-        return RegressionHead.checked(head, calibration)
+        return RegressionHead.calibrated(head, calibration)
 
-    def learn_curve(self, held: Predictions) -> CalibrationCurve | None:
+    def learn_curve(self, held_out: Predictions) -> CalibrationCurve | None:
         """Return the calibration curve that follows the slope. Only a log link needs one."""
         return None
 
@@ -84,7 +86,7 @@ class MeanHead(RegressionHead):
         One step on the intercept is exact, unless predictions lie at the floor or the ceiling.
         """
         head = self
-        weights = rows.evidence.shares
+        weights = rows.sample_weights.shares
         floors = self.encoded_floors
         start = weights @ np.maximum(self.linked(rows.outputs), floors)
         wanted = start + gain * (weights @ rows.targets - start)
@@ -105,7 +107,9 @@ class MeanHead(RegressionHead):
 
     def rebalanced(self, chunk: Callable[[], Predictions]) -> Self:
         rows = chunk()
-        return self.balanced(rows, rows.evidence.n_rows / (rows.evidence.n_rows + BALANCE_MEMORY))
+        return self.balanced(
+            rows, rows.sample_weights.n_rows / (rows.sample_weights.n_rows + BALANCE_MEMORY)
+        )
 
     def resumed(self, y: np.ndarray, weights: np.ndarray | None) -> tuple[Self, Any, Any]:
         """Move the slope into the network, since it would also scale what is learnt from now on."""
@@ -114,20 +118,20 @@ class MeanHead(RegressionHead):
         head = replace(head, slope=1.0, curve=curve, shift=self.shift * factor)
         return head, self.slope * factor, shift
 
-    def _best_slopes(self, held: Predictions, disagreement: np.ndarray) -> np.ndarray:
+    def _best_slopes(self, held_out: Predictions, disagreement: np.ndarray) -> np.ndarray:
         """Return the calibration slopes, shrunk towards one according to their standard errors.
 
         The standard errors are sandwich estimates, which stay valid for heavy-tailed targets.
         """
-        slopes, shifts = fit_line(self, held, SLOPE_BOUNDS, prior=np.inf)
-        means = replace(self, slope=slopes, shift=shifts).linked(held.outputs)
+        slopes, shifts = fit_line(self, held_out, SLOPE_BOUNDS, prior=np.inf)
+        means = replace(self, slope=slopes, shift=shifts).linked(held_out.outputs)
         derivative = self.link_derivative(means)
         variance = self.noise(means) ** 2
-        weights = held.evidence.shares[:, None] * derivative**2 / variance
-        centred = held.outputs - np.average(held.outputs, 0, weights)
-        scores = (held.targets - means) * derivative / variance * centred
+        weights = held_out.sample_weights.shares[:, None] * derivative**2 / variance
+        centred = held_out.outputs - np.average(held_out.outputs, 0, weights)
+        scores = (held_out.targets - means) * derivative / variance * centred
         information = (weights * centred**2).sum(0) + 1e-12
-        errors = np.array([held.evidence.error(own) for own in scores.T]) / information
+        errors = np.array([held_out.sample_weights.error(own) for own in scores.T]) / information
         credibility = SLOPE_PRIOR**2 / (SLOPE_PRIOR**2 + (errors * disagreement) ** 2)
         return 1 + credibility * ((slopes * disagreement).clip(*SLOPE_BOUNDS) - 1)
 
@@ -149,7 +153,7 @@ class LogLinkHead(MeanHead):
 
     lowest = 0.0
     largest_shift = 2.0
-    keeps_totals = True
+    matches_total = True
     n_refits = 3
 
     max_log: float = MAX_LOG
@@ -178,9 +182,11 @@ class LogLinkHead(MeanHead):
             return np.log(targets + ZERO_OFFSET)
         return outputs + ((targets + 1e-9) / self.linked(outputs) - 1).clip(max=MAX_STEP)
 
-    def learn_curve(self, held: Predictions) -> CalibrationCurve | None:
-        means = self.balanced(held).linked(held.outputs)
-        return CalibrationCurve.learn(held.outputs * self.slope, means, self.noise(means), held)
+    def learn_curve(self, held_out: Predictions) -> CalibrationCurve | None:
+        means = self.balanced(held_out).linked(held_out.outputs)
+        return CalibrationCurve.learn(
+            held_out.outputs * self.slope, means, self.noise(means), held_out
+        )
 
     def zeros(self, targets: np.ndarray) -> None:
         """Return None: under a log link, additive effects are multiplicative already."""

@@ -127,11 +127,13 @@ class RegressionHead(Head):
         zeros = self._scaled(np.zeros(self.n_outputs))
         return zeros if (targets >= zeros - 1e-9).all() else None
 
-    def checked(self, calibration: CalibrationData) -> Self:
-        if not calibration.held:
+    def calibrated(self, calibration: CalibrationData) -> Self:
+        if not calibration.held_out:
             return self
-        held = replace(calibration.held, evidence=calibration.held.evidence.trimmed())
-        return replace(self, errors=self.error_models(held, calibration.covariates()))
+        held_out = replace(
+            calibration.held_out, sample_weights=calibration.held_out.sample_weights.trimmed()
+        )
+        return replace(self, errors=self.error_models(held_out, calibration.covariates()))
 
     def errors_of(self, rows: Predictions) -> np.ndarray:
         """Return the Pearson residuals: the errors divided by `noise`."""
@@ -140,21 +142,21 @@ class RegressionHead(Head):
 
     def error_models(
         self,
-        held: Predictions,
+        held_out: Predictions,
         covariates: tuple[list[np.ndarray], list[np.ndarray]],
         sizes: Any = 1.0,
         learn: Callable[..., ErrorModel] = ErrorModel.learn,
     ) -> list[ErrorModel]:
         """Return a model of each target's errors, after those were divided by known `sizes`."""
         numbers, codes = covariates
-        means = self.linked(held.outputs).T
-        errors = self.errors_of(held).T / sizes
+        means = self.linked(held_out.outputs).T
+        errors = self.errors_of(held_out).T / sizes
         return [
             learn(
                 [means[k], *numbers, *codes],
                 len(codes),
                 errors[k],
-                held.evidence.clustered(np.abs(errors[k])),
+                held_out.sample_weights.clustered(np.abs(errors[k])),
             )
             for k in self.anchors
         ]

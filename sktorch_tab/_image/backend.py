@@ -23,13 +23,13 @@ from sktorch_tab._image.encoder import (
 )
 from sktorch_tab._image.nn.convnet import POOLINGS, ConvNet, n_halvings
 from sktorch_tab._image.training import (
-    EndUndistorted,
+    StopAugmenting,
     TemporaryHoldout,
     choose_holdout,
     is_clearly_better,
     may_hide_target,
 )
-from sktorch_tab._layers.config import NetworkConfig
+from sktorch_tab._layers.members import NetworkConfig
 from sktorch_tab._layers.tensors import INPUT_LIMIT
 from sktorch_tab._training.callbacks.user import has_scheduler
 from sktorch_tab._training.inference import held_out_outputs
@@ -164,7 +164,7 @@ class ImageBackend(Backend):
 
     def config(self, encoder: Encoder, n_rows: int, device: str) -> TrainingConfig:
         config = super().config(encoder, n_rows, device)
-        return replace(config, callbacks=[*config.callbacks, EndUndistorted()])
+        return replace(config, callbacks=[*config.callbacks, StopAugmenting()])
 
     def default_config(self, encoder: ImageEncoder, n_rows: int) -> TrainingConfig:
         batch_size, n_batches = self.batches(n_rows, min(BATCH_SIZE, max(32, n_rows // 32)))
@@ -196,5 +196,5 @@ def _validated(run: TrainingRun, held_out: EncodedRows) -> tuple[Trained, ConvNe
         trained = replace(run, config=config, training=holdout.training).train()
     module = ((holdout and holdout.snapshot) or trained.net).module_
     outputs = held_out_outputs(module, held_out, run.config.device)
-    predicted = Predictions(outputs, held_out.y, held_out.evidence)
+    predicted = Predictions(outputs, held_out.y, held_out.sample_weights)
     return replace(trained, left_out=predicted if holdout else None), module, predicted

@@ -20,7 +20,7 @@ from sktorch_tab._training.callbacks import Callback
 from sktorch_tab._training.inference import by_chunks
 from sktorch_tab._training.loader import EncodedRows, MemberRows
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.splits import SINGLE_MEMBER_FOLDS, Splits, deal_folds
+from sktorch_tab._training.splits import SINGLE_MEMBER_FOLDS, Splits, assign_folds
 from sktorch_tab._training.trainer import TrainingConfig, snapshot_of
 from sktorch_tab._utils.rows import take_inputs
 
@@ -38,7 +38,7 @@ MIN_SKILL = 0.2
 SHRINKAGES = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0)
 
 
-class EndUndistorted(Callback):
+class StopAugmenting(Callback):
     """Switch augmentation off for the last epochs, so that they can learn the details it hides."""
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
@@ -55,24 +55,24 @@ class EndUndistorted(Callback):
 
 
 def may_hide_target(
-    module: ConvNet, head: Head, held: EncodedRows, predicted: Predictions, device: str
+    module: ConvNet, head: Head, held_out: EncodedRows, predicted: Predictions, device: str
 ) -> bool:
     """Return whether augmentation may have done harm, so that a network without it is worth trying.
 
-    `predicted` holds the outputs of `module` for the images `held`. If augmentation preserves the
-    target, the network does nearly as well on augmented versions of them. If the target depends
+    `predicted` holds the outputs of `module` for the images `held_out`. If augmentation preserves
+    the target, the network does nearly as well on augmented versions of them. If the target depends
     on particular pixels, the network has either learnt little, or does much worse on those.
     """
     rng = np.random.default_rng(0)
     outputs = by_chunks(
         lambda own, batch: own.distorted_outputs(batch["X"], rng)[0],
         module,
-        take_inputs(held.inputs, held.positions),
+        take_inputs(held_out.inputs, held_out.positions),
         device,
     )
     constant = head.mean_loss(replace(predicted, outputs=_constant(head, predicted)))
     explained, kept = (
-        constant - predicted.evidence.mean(_calibrated_losses(head, rows))
+        constant - predicted.sample_weights.mean(_calibrated_losses(head, rows))
         for rows in (predicted, replace(predicted, outputs=outputs))
     )
     return kept < KEPT_SKILL * max(explained, MIN_SKILL * constant)
@@ -81,11 +81,13 @@ def may_hide_target(
 def is_clearly_better(head: Head, first: Predictions, second: Predictions) -> bool:
     """Return whether `first` has the lower loss on the same rows, by one standard error."""
     gains = _calibrated_losses(head, second) - _calibrated_losses(head, first)
-    return bool(first.evidence.mean(gains) > first.evidence.error(gains))
+    return bool(first.sample_weights.mean(gains) > first.sample_weights.error(gains))
 
 
 def _constant(head: Head, rows: Predictions) -> np.ndarray:
-    return np.broadcast_to(head.baseline(rows.targets, rows.evidence.shares), rows.outputs.shape)
+    return np.broadcast_to(
+        head.baseline(rows.targets, rows.sample_weights.shares), rows.outputs.shape
+    )
 
 
 def _calibrated_losses(head: Head, rows: Predictions) -> np.ndarray:
@@ -93,7 +95,7 @@ def _calibrated_losses(head: Head, rows: Predictions) -> np.ndarray:
     constant = _constant(head, rows)
     trials = np.stack([constant + factor * (rows.outputs - constant) for factor in SHRINKAGES])
     losses = head.losses(torch.from_numpy(trials).mT, torch.from_numpy(rows.targets), 0.0)
-    return min(losses.numpy(), key=rows.evidence.mean)
+    return min(losses.numpy(), key=rows.sample_weights.mean)
 
 
 def choose_holdout(rows: EncodedRows, head: Head, rng: np.random.Generator) -> EncodedRows | None:
@@ -102,20 +104,20 @@ def choose_holdout(rows: EncodedRows, head: Head, rng: np.random.Generator) -> E
     n_folds = min(n_rows, max(SINGLE_MEMBER_FOLDS, math.ceil(n_rows / MAX_HELD_ROWS)))
     groups = rows.duplicates if rows.groups is None else rows.groups
     splits = Splits.from_folds(
-        deal_folds(n_rows, n_folds, head.strata(rows.targets), groups, rng), 1
+        assign_folds(n_rows, n_folds, head.strata(rows.targets), groups, rng), 1
     )
     return rows.split(splits, 1)[1] if splits else None
 
 
 @dataclass(eq=False)
 class TemporaryHoldout(Callback):
-    """Keep the rows `held` out of the first epochs. The net must be fitted on `self.training`.
+    """Keep the rows `held_out` out of the first epochs. The net must be fitted on `self.training`.
 
     `snapshot` is a copy of the net at the end of those epochs, or None if training ended sooner.
     """
 
     rows: EncodedRows
-    held: EncodedRows
+    held_out: EncodedRows
     head: Head
     config: TrainingConfig
     seed: int
@@ -123,7 +125,7 @@ class TemporaryHoldout(Callback):
     def __post_init__(self) -> None:
         # This list of parts changes from epoch to epoch, so it is not shared with `rows`.
         self.training = replace(self.rows, parts=list(self.rows.parts))
-        self.other_rows = np.setdiff1d(self.rows.positions, self.held.positions)
+        self.other_rows = np.setdiff1d(self.rows.positions, self.held_out.positions)
         self.rng = np.random.default_rng(self.seed)
         self.epochs_left = math.ceil(HELD_FRACTION * self.config.max_epochs)
         self.snapshot: MemberNet | None = None

@@ -12,10 +12,9 @@ from torch.overrides import TorchFunctionMode
 
 from sktorch_tab._core.model import Encoder
 from sktorch_tab._heads.head import Head
-from sktorch_tab._layers.config import NetworkConfig
-from sktorch_tab._sequence.nn.kernel_bank import KernelBank
-from sktorch_tab._sequence.nn.kernels import KernelNetwork, SequenceMixture
-from sktorch_tab._tabular.nn.mixture import Mixture
+from sktorch_tab._layers.members import NetworkConfig
+from sktorch_tab._sequence.nn.kernels import KernelBank, KernelNetwork, SequenceMixture
+from sktorch_tab._tabular.nn.embedding_mlp import Mixture
 from sktorch_tab._training.loader import as_tensor
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._training.trainer import TrainingConfig, build_net, config_of
@@ -32,7 +31,7 @@ NETWORKS: dict[str, type] = {
 }
 # The arguments under which each mixture takes its sub-models, and their class.
 SUB_MODELS: dict[type, dict[str, type]] = {
-    Mixture: {"recipes": EmbeddingMLP},
+    Mixture: {"sub_models": EmbeddingMLP},
     SequenceMixture: {"kernels": KernelNetwork, "learnt": BiLSTM},
 }
 # Building makes each weight up to twice, and some constants besides.

@@ -5,16 +5,47 @@ all members share is a single matrix product. Random numbers come from private g
 seeded fit neither depends on torch's global generator nor changes it.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    """A module's class and the arguments of its constructor, among which may be further configs."""
+
+    module: type[Any]
+    arguments: dict[str, Any]
+
+    @classmethod
+    def of(cls, module: type[Any], **arguments: Any) -> Self:
+        """Fill in the defaults, so that a stored network depends on none of them."""
+        complete = inspect.signature(module).bind(**arguments)
+        complete.apply_defaults()
+        return cls(module, dict(complete.arguments))
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a config with these arguments changed."""
+        return type(self)(self.module, self.arguments | changes)
+
+    @property
+    def sub_models(self) -> list[NetworkConfig]:
+        """The networks that a mixture is made of, or this one alone."""
+        lists = (value if isinstance(value, list) else [value] for value in self.arguments.values())
+        return [item for items in lists for item in items if type(item) is NetworkConfig] or [self]
+
 
 ALL = slice(None)
 ONNX_OPSET = 20
@@ -54,7 +85,7 @@ class MemberModule(nn.Module):
         return [(names, {"rule": rule}) for names, rule in cls.rules]
 
     @property
-    def recipes(self) -> list[MemberModule]:
+    def sub_models(self) -> list[MemberModule]:
         """The sub-models, each of which has its own loss. A plain network is its only one."""
         return [self]
 
@@ -268,7 +299,7 @@ def _halves_swapped(x: Tensor) -> Tensor:
 
 
 class Blend(MemberModule):
-    """A weighted sum of sub-models, `paths`, whose weights are `shares`.
+    """A weighted sum of sub-models, `networks`, whose weights are `mixing_weights`.
 
     Each sub-model is trained on its own loss, and member k of each on the same rows. The weights
     are not learnt by gradient descent, but set from the held-out outputs by a `Mixer`.
@@ -276,47 +307,49 @@ class Blend(MemberModule):
 
     shares: Tensor
 
-    def __init__(self, paths: Iterable[MemberModule]) -> None:
+    def __init__(self, networks: Iterable[MemberModule]) -> None:
         super().__init__()
-        self.paths: Any = nn.ModuleList(paths)
-        self.n_members = self.paths[0].n_members
-        count = len(self.paths)
-        self.register_buffer("shares", torch.full((count,), 1 / count, dtype=torch.float32))
+        self.networks: Any = nn.ModuleList(networks)
+        self.n_members = self.sub_models[0].n_members
+        count = len(self.networks)
+        self.register_buffer("mixing_weights", torch.full((count,), 1 / count, dtype=torch.float32))
         self.active = list(range(count))
 
     @property
-    def recipes(self) -> list[MemberModule]:
-        return list(self.paths)
+    def sub_models(self) -> list[MemberModule]:
+        return list(self.networks)
 
     def sub_model_outputs(self, *args: Any, **kwargs: Any) -> Tensor:
         return torch.stack(
-            [self.paths[index].member_outputs(*args, **kwargs) for index in self.active]
+            [self.networks[index].member_outputs(*args, **kwargs) for index in self.active]
         )
 
     def mixed(self, outputs: Tensor) -> Tensor:
         if len(self.active) == 1:
             return outputs[0]
-        # `self.shares[self.active]` would copy the list to the GPU, and wait for that in each step.
-        shares = torch.stack([self.shares[index] for index in self.active]).to(outputs.dtype)
+        # Indexing with the list would copy it to the GPU, and wait for that in each step.
+        shares = torch.stack([self.mixing_weights[index] for index in self.active]).to(
+            outputs.dtype
+        )
         return (shares / shares.sum() @ outputs.view(len(shares), -1)).view(outputs.shape[1:])
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
         # The sub-models run one after another, so that each one's activations stay in the cache.
         return self._sum(
-            sub_model.member_outputs(X, members=members, **inputs) for sub_model in self.paths
+            sub_model.member_outputs(X, members=members, **inputs) for sub_model in self.networks
         )
 
     def rescale(self, factor: Any, shift: Any) -> None:
-        for sub_model in self.paths:
+        for sub_model in self.networks:
             sub_model.rescale(factor, shift)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         # A sub-model whose loaded weight is zero was dropped, and is not trained again.
-        self.active = [index for index in self.active if self.shares[index]] or self.active
+        self.active = [index for index in self.active if self.mixing_weights[index]] or self.active
 
     def _sum(self, each: Iterator[Tensor]) -> Tensor:
         """Return the weighted sum of one tensor for each sub-model."""
-        pairs = zip(each, self.shares, strict=True)
+        pairs = zip(each, self.mixing_weights, strict=True)
         first, *others = (values * weight.to(dtype=values.dtype) for values, weight in pairs)
         return sum(others, first)

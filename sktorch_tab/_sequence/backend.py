@@ -20,14 +20,13 @@ from sktorch_tab._core.parameters import (
 )
 from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head, Predictions
-from sktorch_tab._layers.config import NetworkConfig
-from sktorch_tab._layers.members import ALL
+from sktorch_tab._layers.members import ALL, NetworkConfig
 from sktorch_tab._layers.tensors import INPUT_LIMIT
 from sktorch_tab._sequence.encoder import SequenceEncoder, change_gains, warn_if_transposed
 from sktorch_tab._sequence.nn.bilstm import POOLINGS, BiLSTM
 from sktorch_tab._sequence.nn.kernels import KernelNetwork, SequenceMixture
 from sktorch_tab._sequence.overlaps import joined_by_duplicates, overlapping_blocks
-from sktorch_tab._sequence.read_out import Solution, kernel_arguments, solve_read_out
+from sktorch_tab._sequence.read_out import Solution, fit_kernel_network, kernel_arguments
 from sktorch_tab._training.callbacks.measuring import record_solution
 from sktorch_tab._training.callbacks.mixing import Mixer
 from sktorch_tab._training.inference import held_out_outputs
@@ -172,7 +171,7 @@ class SequenceBackend(Backend):
         valid = solution.left_out
         if held_out:
             outputs = held_out_outputs(net.module_, held_out, run.config.device)
-            valid = Predictions(outputs, held_out.y, held_out.evidence)
+            valid = Predictions(outputs, held_out.y, held_out.sample_weights)
         has_network = self.architecture == "both"
         if is_auto(self.architecture):
             has_network = _is_worth_learning(run.head, solution.left_out, run.training)
@@ -202,7 +201,7 @@ class SequenceBackend(Backend):
         solution = _solve_kernels(net, data, run)
         if not run.network["learnt"]:
             return net
-        _set_weight(net, float(validated.module_.shares[LEARNT]))
+        _set_weight(net, float(validated.module_.mixing_weights[LEARNT]))
         net.module_.active = [LEARNT]
         return _train_on_all(net, run, solution).net
 
@@ -259,11 +258,11 @@ def _kernels_alone(encoder: SequenceEncoder, learnt: NetworkConfig) -> NetworkCo
 
 
 def _solve_kernels(net: MemberNet, data: TrainingData, run: TrainingRun) -> Solution:
-    kernels = net.module_.eval().recipes[KERNELS]
+    kernels = net.module_.eval().sub_models[KERNELS]
     groups = data.validation_groups
     assert groups is not None
     rng = np.random.default_rng(net.module__seed)
-    return solve_read_out(kernels, run.head, run.training, groups, run.config.device, rng)
+    return fit_kernel_network(kernels, run.head, run.training, groups, run.config.device, rng)
 
 
 def _train_with_holdout(
@@ -282,9 +281,9 @@ def _train_with_holdout(
     kernels = solution.left_out.outputs[is_held_out]
     run = replace(run, training=training, held_out=held_out)
     trained = run.train(net, _mixer(held_out, kernels))
-    learnt = held_out_outputs(net.module_.recipes[LEARNT], held_out, run.config.device)
-    outputs = np.average([kernels, learnt], 0, net.module_.shares.numpy())
-    return replace(trained, left_out=Predictions(outputs, held_out.y, held_out.evidence))
+    learnt = held_out_outputs(net.module_.sub_models[LEARNT], held_out, run.config.device)
+    outputs = np.average([kernels, learnt], 0, net.module_.mixing_weights.numpy())
+    return replace(trained, left_out=Predictions(outputs, held_out.y, held_out.sample_weights))
 
 
 def _train_on_all(net: MemberNet, run: TrainingRun, solution: Solution) -> Trained:
@@ -292,24 +291,24 @@ def _train_on_all(net: MemberNet, run: TrainingRun, solution: Solution) -> Train
     trained = run.train(net)
     if solution.left_out:
         rows = replace(run.training, parts=[MemberRows(solution.positions, ALL)])
-        learnt = held_out_outputs(net.module_.recipes[LEARNT], rows, run.config.device)
+        learnt = held_out_outputs(net.module_.sub_models[LEARNT], rows, run.config.device)
         each = {KERNELS: solution.left_out.outputs, LEARNT: learnt}
         tensors = {index: torch.from_numpy(outputs).T for index, outputs in each.items()}
-        weight = _mixer(rows, each[KERNELS]).best_shares(run.head, tensors)[LEARNT]
-        _set_weight(net, min(weight, float(net.module_.shares[LEARNT])))
+        weight = _mixer(rows, each[KERNELS]).best_weights(run.head, tensors)[LEARNT]
+        _set_weight(net, min(weight, float(net.module_.mixing_weights[LEARNT])))
     return replace(trained, left_out=solution.left_out)
 
 
 def _add_learnt(net: MemberNet, learnt: NetworkConfig) -> None:
     """Give a net of kernels the `BiLSTM` too."""
-    kernels = net.module_.recipes[KERNELS]
+    kernels = net.module_.sub_models[KERNELS]
     rebuild(net, learnt=learnt)
-    net.module_.recipes[KERNELS].load_state_dict(kernels.state_dict())
+    net.module_.sub_models[KERNELS].load_state_dict(kernels.state_dict())
     _set_weight(net, USUAL_WEIGHT)
 
 
 def _set_weight(net: MemberNet, weight: float) -> None:
-    net.module_.shares.copy_(torch.tensor([1 - weight, weight]))
+    net.module_.mixing_weights.copy_(torch.tensor([1 - weight, weight]))
 
 
 def _mixer(held_out: EncodedRows, kernels: np.ndarray) -> Mixer:

@@ -22,7 +22,7 @@ from sktorch_tab._sequence.kernel_ridge import ExactRidge, FoldedRidge, Sample, 
 from sktorch_tab._sequence.nn.bilstm import GAP_REACH
 from sktorch_tab._sequence.nn.kernels import KernelNetwork
 from sktorch_tab._training.loader import EncodedRows
-from sktorch_tab._training.splits import NEVER_HELD, deal_folds
+from sktorch_tab._training.splits import NEVER_HELD, assign_folds
 
 # The arguments of `KernelNetwork` that do not depend on the data.
 FIXED_ARGUMENTS: dict[str, Any] = {
@@ -102,7 +102,7 @@ class Solution:
     in_sample: Predictions  # From the final fit.
 
 
-def solve_read_out(
+def fit_kernel_network(
     network: KernelNetwork,
     head: Head,
     rows: EncodedRows,
@@ -138,7 +138,7 @@ class _Solver:
         self.weights = np.ones(len(rows.targets)) if rows.weights is None else rows.weights
         self.folds = np.zeros(len(rows.targets), np.int64)
         strata = head.strata(rows.targets[self.order])
-        self.folds[self.order] = deal_folds(len(rows), N_FOLDS, strata, groups[self.order], rng)
+        self.folds[self.order] = assign_folds(len(rows), N_FOLDS, strata, groups[self.order], rng)
         self.baseline = head.baseline(*rows.in_use())
         first = self.order[:EXACT_ROWS]
         responses = head.working_response(rows.targets[first], None)
@@ -267,7 +267,7 @@ class _Fit:
 def _smoothed_loss(head: Head, rows: Predictions, outputs: Tensor) -> Tensor:
     """Smooth labels less than `calibration_loss`, which leaves tiny sets underconfident."""
     losses = head.losses(outputs[None], torch.from_numpy(rows.targets), 1 / (len(rows.targets) + 2))
-    return losses[0] @ torch.from_numpy(rows.evidence.shares)
+    return losses[0] @ torch.from_numpy(rows.sample_weights.shares)
 
 
 def _outputs(features: Tensor, coef: Tensor) -> np.ndarray:

@@ -14,7 +14,7 @@ from sktorch_tab._core.model import Model
 from sktorch_tab._core.parameters import Parameters, decided, is_auto, layer_sizes
 from sktorch_tab._core.raw_rows import RawRows
 from sktorch_tab._heads.head import Head
-from sktorch_tab._layers.config import NetworkConfig
+from sktorch_tab._layers.members import NetworkConfig
 from sktorch_tab._tabular.column_options import chosen_positions, monotone_arguments, read_signs
 from sktorch_tab._tabular.columns.categories import CategoricalColumn
 from sktorch_tab._tabular.columns.column import EncodingOptions, column_at
@@ -23,7 +23,7 @@ from sktorch_tab._tabular.columns.times import TimeColumn
 from sktorch_tab._tabular.encoder import TableEncoder
 from sktorch_tab._tabular.forecasting.learning import Timeline
 from sktorch_tab._tabular.forecasting.training import coarse_in_time, refreshed, with_forecast
-from sktorch_tab._tabular.inspection.importances import (
+from sktorch_tab._tabular.inspection.columns import (
     blank_row,
     importances,
     unknown_counts,
@@ -37,7 +37,7 @@ from sktorch_tab._tabular.target_encoding.groupings import CrossFitting
 from sktorch_tab._training.callbacks.user import uses_checkpoints
 from sktorch_tab._training.loader import EncodedRows
 from sktorch_tab._training.net import MemberNet
-from sktorch_tab._training.splits import deals_own_folds
+from sktorch_tab._training.splits import uses_own_folds
 from sktorch_tab._training.trainer import TrainingConfig
 from sktorch_tab._utils.rows import Inputs
 
@@ -132,7 +132,7 @@ class TabularBackend(Backend):
         if isinstance(params.cv, TimeSeriesSplit):
             _warn_if_unsorted(schema)
         groups = schema.duplicates if rows.groups is None else rows.groups
-        if rows.groups is None and not is_chunk and deals_own_folds(params.cv):
+        if rows.groups is None and not is_chunk and uses_own_folds(params.cv):
             groups = _groups_with_entities(schema, head.summaries(targets)[0].astype(float))
         return TableInspection(schema.duplicates, groups, schema, signs)
 
@@ -215,7 +215,7 @@ class TabularBackend(Backend):
 
     def resolved(self, encoder: TableEncoder, network: NetworkConfig) -> dict[str, Any]:
         first = network.sub_models[0]
-        names = {column.position: column.name for column in encoder.readings}
+        names = {column.position: column.name for column in encoder.column_encoders}
         widths = zip(encoder.layout.codes, first["embedding_dim"], strict=True)
         kinds = ["network" if own["hidden_layer_sizes"] else "linear" for own in network.sub_models]
         return {
@@ -262,7 +262,7 @@ class TabularBackend(Backend):
         free = {
             index: values
             for index, values in data.values.items()
-            if encoder.readings[index].position not in data.signs
+            if encoder.column_encoders[index].position not in data.signs
         }
         return with_forecast(model, free, data.rows, out_of_fold, train)
 
@@ -312,7 +312,7 @@ def _groups_with_entities(schema: Schema, target: np.ndarray) -> np.ndarray | No
     schema.find_entities(target)
     if not schema.entities:
         return schema.duplicates
-    names = [schema.readings[index].name for index in schema.entities.traits[:5]]
+    names = [schema.column_encoders[index].name for index in schema.entities.constant_columns[:5]]
     warnings.warn(
         f"Many rows share their values in {names}, as the visits of one customer do. The "
         "model is validated on known and new ones alike, so it will be too sure of new ones. "
@@ -327,7 +327,7 @@ def _groups_with_entities(schema: Schema, target: np.ndarray) -> np.ndarray | No
 def _warn_if_unsorted(schema: Schema) -> None:
     """One sorted column of times is enough, since the others may be birthdays."""
     times = {
-        schema.readings[index].name: pd.Series(seconds).dropna()
+        schema.column_encoders[index].name: pd.Series(seconds).dropna()
         for index, seconds in schema.values_of(TimeColumn).items()
         if pd.Series(seconds).nunique() > 1
     }

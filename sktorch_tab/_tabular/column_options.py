@@ -11,7 +11,7 @@ from sktorch_tab._heads.classification import ClassificationHead
 from sktorch_tab._heads.head import Head
 from sktorch_tab._tabular.columns.quantity import MissingIndicator
 from sktorch_tab._tabular.encoder import TableEncoder
-from sktorch_tab._tabular.nn.monotone import N_UNITS
+from sktorch_tab._tabular.nn.features import N_UNITS
 
 
 def chosen_positions(chosen: Any, table: Any, parameter: str) -> list[int]:

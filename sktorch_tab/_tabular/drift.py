@@ -60,7 +60,7 @@ class DriftReference:
             return None
         n_unseen = _present(column[is_odd]).sum() if is_odd.any() else 0
         n_missing = is_odd.sum() - n_unseen
-        if encoder.known_levels():
+        if encoder.known_categories():
             # New categories will be about as common as those seen once (Good-Turing).
             n_unseen += np.count_nonzero(np.bincount(values[~is_odd]) == 1)
         rates = (len(is_odd), float(n_missing / len(is_odd)), float(n_unseen / len(is_odd)))
@@ -123,7 +123,7 @@ def warn_of_drift(drifts: list[str], n_rows: int) -> None:
 
 def _count_unexpected(unseen: pd.Series, encoder: Column, n_rows: int) -> int:
     """Count the unseen values, except those that look like a next month, serial number or name."""
-    known = encoder.known_levels()
+    known = encoder.known_categories()
 
     def continues(pattern: str) -> np.ndarray:
         """Return which unseen texts equal a known one once `pattern` is masked in both."""

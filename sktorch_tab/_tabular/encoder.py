@@ -31,32 +31,36 @@ FEW_ROWS = 128
 class TableEncoder(Encoder):
     """The fitted encoders of a table's columns, with its count and target encodings."""
 
-    readings: list[Column]  # Other records refer to a column encoder by its index in this list.
+    column_encoders: list[
+        Column
+    ]  # Other records refer to a column encoder by its index in this list.
     statistics: list[Statistics]
     constants: dict[int, str]  # By position, the value of each column that never varied.
-    has_ramps: bool  # Whether the network gives numbers a piecewise-linear encoding.
+    is_piecewise_linear: bool  # Whether the network gives numbers a piecewise-linear encoding.
     dtype: str
     references: dict[int, DriftReference] = field(default_factory=dict)  # By encoder index.
 
     @cached_property
     def used(self) -> dict[int, Column]:
         """The column encoders that learnt something, by index."""
-        return {index: encoder for index, encoder in enumerate(self.readings) if encoder.is_used}
+        return {
+            index: encoder for index, encoder in enumerate(self.column_encoders) if encoder.is_used
+        }
 
     @cached_property
     def layout(self) -> Layout:
         """The blocks of the column encoders, and then those of the statistics."""
         own = (encoder.blocks() for encoder in self.used.values())
-        return Layout([*chain(*own, *(s.blocks(self.readings) for s in self.statistics))])
+        return Layout([*chain(*own, *(s.blocks(self.column_encoders) for s in self.statistics))])
 
     @property
     def knots(self) -> list[list[float]] | None:
         """The bin edges of each numeric input, or None without a piecewise-linear encoding."""
-        return [block.knots for block in self.layout.numbers] if self.has_ramps else None
+        return [block.knots for block in self.layout.numbers] if self.is_piecewise_linear else None
 
-    def firsts(self, n_columns: int) -> list[Column]:
+    def first_encoders(self, n_columns: int) -> list[Column]:
         """Return each raw column's first encoder. `SparseColumns`, at -1, covers the rest."""
-        firsts = {encoder.position: encoder for encoder in reversed(self.readings)}
+        firsts = {encoder.position: encoder for encoder in reversed(self.column_encoders)}
         return [firsts.get(position) or firsts[-1] for position in range(n_columns)]
 
     def numbers_of(self, owner: Column | Statistics) -> list[int]:
@@ -74,11 +78,13 @@ class TableEncoder(Encoder):
             return {index: encoder.read_one(table) for index, encoder in self.used.items()}
         read = {index: encoder.read(encoder.take(table)) for index, encoder in self.used.items()}
         if (n_rows := table.shape[0]) >= MIN_ROWS:
-            found = (r.drift(self.readings[i], table, read[i]) for i, r in self.references.items())
+            found = (
+                r.drift(self.column_encoders[i], table, read[i]) for i, r in self.references.items()
+            )
             warn_of_drift([*chain(*found)], n_rows)
         return read
 
-    def watching(self, table: Any, read: dict[int, Any]) -> Self:
+    def with_drift_reference(self, table: Any, read: dict[int, Any]) -> Self:
         """Return this encoder with these rows as its drift reference. Warn if it has no inputs."""
         if not self.layout.blocks:
             names = list(getattr(table, "columns", range(table.shape[1])))
@@ -148,7 +154,7 @@ class TableEncoder(Encoder):
 
     def widened(self, table: Any) -> Self:
         """Extend the encoders to a `partial_fit` chunk. Warn of values that they cannot cover."""
-        encoders = list(self.readings)
+        encoders = list(self.column_encoders)
         causes: dict[Any, str] = {}
         for index, encoder in self.used.items():
             encoders[index], cause = encoder.widened(encoder.take(table))
@@ -165,10 +171,12 @@ class TableEncoder(Encoder):
                 stacklevel=2,
             )
         references = {
-            index: reference.widened(self.readings[index], self.readings[index].take(table))
+            index: reference.widened(
+                self.column_encoders[index], self.column_encoders[index].take(table)
+            )
             for index, reference in self.references.items()
         }
-        return replace(self, readings=encoders, references=references)
+        return replace(self, column_encoders=encoders, references=references)
 
     def to_onnx(self, graph: Graph, sources: Sequence[Source]) -> tuple[str, tuple[int]]:
         return self.onnx_inputs(graph, self.onnx_read(graph, sources)), (len(self.layout.dense),)
@@ -177,7 +185,7 @@ class TableEncoder(Encoder):
         """Declare the graph's inputs, and return what `read` gives."""
         if not self.layout.blocks:
             raise ValueError("No column varied in fit, so there is nothing to export.")
-        for source, encoder in zip(sources, self.firsts(len(sources)), strict=True):
+        for source, encoder in zip(sources, self.first_encoders(len(sources)), strict=True):
             source.declare(graph, encoder.onnx_form)
         return {i: e.onnx_read(graph, sources[e.position]) for i, e in self.used.items()}
 

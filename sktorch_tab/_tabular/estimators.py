@@ -13,7 +13,7 @@ from sktorch_tab._core.docstrings import documented
 from sktorch_tab._core.predictors import Classifier, Regressor
 from sktorch_tab._tabular.backend import TabularBackend, TabularParameters
 from sktorch_tab._tabular.encoder import TableEncoder
-from sktorch_tab._tabular.inspection.columns import column_kinds, level_vectors, linear_terms
+from sktorch_tab._tabular.inspection.columns import category_embeddings, column_kinds, linear_terms
 from sktorch_tab._tabular.inspection.contributions import BASELINE, Explainer, as_frame, totals
 from sktorch_tab._tabular.model import TabularModel
 from sktorch_tab._tabular.sub_models import EFFORTS
@@ -36,7 +36,7 @@ class TabularEstimator(TabularParameters, NeuralEstimator):
     @property
     def level_vectors_(self) -> dict[Any, pd.DataFrame]:
         """For each categorical column, the learnt embedding of each category."""
-        return level_vectors(self._encoder, self.net_.module_)
+        return category_embeddings(self._encoder, self.net_.module_)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -58,7 +58,7 @@ class TabularEstimator(TabularParameters, NeuralEstimator):
         """The columns' labels in fit. scikit-learn keeps them only where they are text."""
         if hasattr(self, "feature_names_in_"):
             return self.feature_names_in_.tolist()
-        names = {reading.position: reading.name for reading in self._encoder.readings}
+        names = {column.position: column.name for column in self._encoder.column_encoders}
         return [names.get(position, position) for position in range(self.n_features_in_)]
 
     def _backend(self) -> TabularBackend:
@@ -142,7 +142,7 @@ class _TablePredictor(TabularEstimator):
                 values[places[chunk], :, :-1] = contributions
             if part.is_forecast and model.forecast:
                 # The level and the trend are added outside the network, and belong to the time.
-                time = self._encoder.readings[model.forecast.reading].position
+                time = self._encoder.column_encoders[model.forecast.column_index].position
                 level = totals(model.head, part.outputs) - totals(model.head, outputs)
                 values[places, :, time] += level + own.baseline - usual.baseline
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None

@@ -10,7 +10,7 @@ from sktorch_tab._core.model import Exporter, Model
 from sktorch_tab._heads.regression import RegressionHead
 from sktorch_tab._tabular.encoder import TableEncoder
 from sktorch_tab._tabular.forecasting.forecast import Forecast
-from sktorch_tab._tabular.inspection.importances import is_unknown, onnx_is_unknown
+from sktorch_tab._tabular.inspection.columns import is_unknown, onnx_is_unknown
 from sktorch_tab._training.inference import module_outputs
 from sktorch_tab._training.net import MemberNet
 from sktorch_tab._utils.onnx import Graph, Source, Term, Values
@@ -58,10 +58,12 @@ class TabularModel(Model):
             sizes = np.ones(1)
             if part.is_forecast and self.forecast:
                 head = replace(head, errors=self.forecast.errors)
-                sizes = self.forecast.error_sizes(part.values[self.forecast.reading][part.rows])
+                sizes = self.forecast.error_sizes(
+                    part.values[self.forecast.column_index][part.rows]
+                )
             margins = np.zeros(rows.shape[0])
             for index, margin in self.extrapolation_margins.items():
-                margins += margin * self.encoder.readings[index].excess(part.values[index])
+                margins += margin * self.encoder.column_encoders[index].excess(part.values[index])
             variances = np.zeros(part.outputs.shape)
             for index, deviations in self.unknown_deviations.items():
                 variances[is_unknown(part.values[index][part.rows])] += deviations**2
@@ -82,7 +84,7 @@ class TabularModel(Model):
             earlier = take_inputs(inputs, ~is_later)
             yield Part(~is_later, values, earlier, self._run(self.net, earlier))
         later = forecast.inputs(take_inputs(inputs, is_later))
-        times = values[forecast.reading][is_later]
+        times = values[forecast.column_index][is_later]
         series = forecast.series.of(values, rows.shape[0])[is_later]
         outputs = forecast.levelled(self._run(self.forecast_net or self.net, later), times, series)
         yield Part(is_later, values, later, outputs, is_forecast=True)
@@ -134,11 +136,11 @@ class TabularModel(Model):
     ) -> tuple[Values, Values]:
         margins: Values = 0.0
         for index, margin in self.extrapolation_margins.items():
-            if excess := self.encoder.readings[index].onnx_excess(graph, values[index]):
+            if excess := self.encoder.column_encoders[index].onnx_excess(graph, values[index]):
                 margins += margin * Term(graph, excess)
         variances: Values = np.zeros_like(outputs)
         for index, deviations in self.unknown_deviations.items():
-            is_categorical = bool(self.encoder.readings[index].known_levels())
+            is_categorical = bool(self.encoder.column_encoders[index].known_categories())
             unknown: Values = Term(graph, onnx_is_unknown(graph, values[index], is_categorical))
             variances += np.where(unknown, deviations**2, 0.0)
         return margins, np.sqrt(variances)

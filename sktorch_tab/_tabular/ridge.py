@@ -50,7 +50,7 @@ class _Sample:
 
 
 def solve_linear(
-    network: Any, head: Head, training: EncodedRows, held: EncodedRows, barred: list[int]
+    network: Any, head: Head, training: EncodedRows, held_out: EncodedRows, barred: list[int]
 ) -> Tensor:
     """Fit a network that has no hidden layer. Return its held-out outputs: (outputs, rows).
 
@@ -59,13 +59,15 @@ def solve_linear(
     layer = network.dense.output
     baseline = layer.bias.detach()[0, :, 0].to(torch.float64, copy=True)
     ridge = _Ridge(network, head, baseline, training, barred)
-    penalty = ridge.best_penalty(held)
+    penalty = ridge.best_penalty(held_out)
     slopes = ridge.first_step(penalty)
     if isinstance(head, LogLinkHead):
         slopes = ridge.converged(head, slopes, penalty)
     layer.weight.detach().copy_(slopes[..., :-1] @ ridge.basis)
     layer.bias.detach().copy_(slopes[..., -1:] - slopes[..., :-1] @ ridge.basis @ ridge.means)
-    steps = Predictions(held_out_outputs(network, held, "cpu"), held.y, held.evidence)
+    steps = Predictions(
+        held_out_outputs(network, held_out, "cpu"), held_out.y, held_out.sample_weights
+    )
     factor, shift = fit_line(head, steps, FACTORS, FACTOR_PRIOR, baseline.numpy())
     network.rescale(factor, shift)
     return torch.from_numpy(steps.outputs * factor + shift).T
@@ -93,13 +95,15 @@ class _Ridge:
         self.sample = self._sample(rows, positions)
         trains = np.ones((len(rows.targets), 1), bool) if rows.trains is None else rows.trains
         self.trains = torch.from_numpy(trains[positions].T.copy())
-        self.weights = weights * rows.evidence.n_rows
+        self.weights = weights * rows.sample_weights.n_rows
         self.grams = self._grams(self.weights)
         self.sums = self._sums(self.baseline.expand(-1, -1, len(positions)))
 
-    def best_penalty(self, held: EncodedRows) -> float:
+    def best_penalty(self, held_out: EncodedRows) -> float:
         """Return the penalty whose first step best fits the held-out rows' gradients."""
-        samples = [self._sample(held, self._subsampled(part.positions)) for part in held.parts]
+        samples = [
+            self._sample(held_out, self._subsampled(part.positions)) for part in held_out.parts
+        ]
         samples = samples[:VALIDATED_MEMBERS]
         responses = [
             -sample.gradients(self.head, self.baseline.expand(-1, -1, len(sample.weights)))[0]

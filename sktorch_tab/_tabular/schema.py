@@ -24,7 +24,7 @@ from sktorch_tab._tabular.target_encoding.groupings import (
     Search,
     find_entities,
 )
-from sktorch_tab._tabular.target_encoding.search import MIN_LEVELS, key_combinations
+from sktorch_tab._tabular.target_encoding.search import MIN_CATEGORIES, best_combinations
 from sktorch_tab._tabular.target_encoding.statistics import Statistics
 from sktorch_tab._utils.duplicates import find_attributes, find_duplicates, originals
 from sktorch_tab._utils.rows import Inputs
@@ -58,20 +58,20 @@ class Schema:
     ) -> None:
         self.table = table
         self.constrained = constrained
-        self.readings: list[Column] = []
+        self.column_encoders: list[Column] = []
         positions: Sequence[int] = range(table.shape[1])
         if sparse.issparse(table):
             sparse_columns, dense = SparseColumns.of(table, constrained)
             positions = sorted({*dense.tolist(), *declared, *constrained})
-            self.readings.append(sparse_columns)
+            self.column_encoders.append(sparse_columns)
         for position in positions:
             column = column_at(table, position)
             profile = Profile(position, column, position in constrained)
             encoders = declared.get(position, recognise)(profile)
             encoders = [*encoders, *RankColumn.beside(encoders, column)]
-            self.readings += _ordered(encoders) if position in constrained else encoders
-        self.values = [encoder.extract(encoder.take(table)) for encoder in self.readings]
-        keys = (e.duplicate_key(v) for e, v in zip(self.readings, self.values, strict=True))
+            self.column_encoders += _ordered(encoders) if position in constrained else encoders
+        self.values = [encoder.extract(encoder.take(table)) for encoder in self.column_encoders]
+        keys = (e.duplicate_key(v) for e, v in zip(self.column_encoders, self.values, strict=True))
         self.duplicates = find_duplicates([key for key in keys if key is not None], targets)
         self.distinct = np.arange(len(targets))[originals(self.duplicates)]
         self.searched = self.distinct[:: 1 + len(self.distinct) // MAX_SEARCHED]
@@ -80,7 +80,9 @@ class Schema:
 
     def values_of(self, kind: type) -> dict[int, Any]:
         """Return the values of the encoders of one class, by encoder index."""
-        return {i: self.values[i] for i, r in enumerate(self.readings) if isinstance(r, kind)}
+        return {
+            i: self.values[i] for i, r in enumerate(self.column_encoders) if isinstance(r, kind)
+        }
 
     def find_entities(self, target: np.ndarray) -> None:
         """Look for rows that are about the same customer, patient or the like.
@@ -92,16 +94,18 @@ class Schema:
         codes = {index: found.codes for index, found in self.values_of(CategoricalColumn).items()}
         columns = {index: values[self.searched] for index, values in (codes | numbers).items()}
         attributes = find_attributes(columns, target[self.searched]) if codes else set()
-        traits = {index: values for index, values in numbers.items() if index not in attributes}
-        found = find_entities(traits, self.searched, target)
+        constant_columns = {
+            index: values for index, values in numbers.items() if index not in attributes
+        }
+        found = find_entities(constant_columns, self.searched, target)
         # Rows with the same timestamp also share numbers, such as the weather, but are no entity.
-        if found and not self.values_of(TimeColumn).keys() & found.traits:
+        if found and not self.values_of(TimeColumn).keys() & found.constant_columns:
             self.entities = found
 
     def n_bins(self, weights: np.ndarray | None) -> int:
         """Return the number of bins for each number's piecewise-linear encoding."""
         n_rows = SampleWeights.of(self.table.shape[0], weights, self.duplicates).n_rows
-        pairs = zip(self.readings, self.values, strict=True)
+        pairs = zip(self.column_encoders, self.values, strict=True)
         n_columns = len({encoder.position for encoder, values in pairs if values is not None})
         usual = min(MAX_BINS, max(MIN_BINS, len(self.distinct) // ROWS_PER_BIN))
         return min(usual, int(n_rows // MIN_ROWS_PER_BIN), MAX_TOTAL_BINS // max(n_columns, 1))
@@ -112,7 +116,7 @@ class Schema:
         """Return the fitted encoder, and the training inputs with cross-fitted target encodings."""
         encoders = []
         self.read = read = {}
-        for index, unfitted in enumerate(self.readings):
+        for index, unfitted in enumerate(self.column_encoders):
             fitted, values = unfitted.learn(self.values[index], options)
             encoders.append(fitted.monotonic() if fitted.position in self.constrained else fitted)
             if encoders[index].is_used:
@@ -131,7 +135,7 @@ class Schema:
             if (value := constant_value(column_at(self.table, position))) is not None
         }
         encoder = TableEncoder(encoders, statistics, constants, options.encoding == "ramps", dtype)
-        encoder = encoder.watching(self.table, read)
+        encoder = encoder.with_drift_reference(self.table, read)
         return encoder, encoder.assemble(read, numbers, self.table.shape[0], order="C")
 
     def _groupings(
@@ -145,11 +149,11 @@ class Schema:
         free = [i for i in self.read if encoders[i].position not in self.constrained]
         groupings = [g for i in free for g in encoders[i].groupings(i, self.read[i], search)]
         groupings.sort(key=lambda grouping: grouping.edges is not None)  # Categories come first.
-        singles = [[grouping] for grouping in groupings if grouping.size > MIN_LEVELS]
+        singles = [[grouping] for grouping in groupings if grouping.size > MIN_CATEGORIES]
         if not sample:
             return singles
-        values = {g.reading: self.read[g.reading][self.searched] for g in groupings}
-        return singles + key_combinations(groupings, values, sample)
+        values = {g.column_index: self.read[g.column_index][self.searched] for g in groupings}
+        return singles + best_combinations(groupings, values, sample)
 
 
 def _ordered(encoders: Sequence[Column]) -> list[Column]:

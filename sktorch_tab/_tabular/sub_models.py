@@ -6,15 +6,16 @@ them. After every epoch their out-of-fold outputs set the weights, as in stackin
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from sktorch_tab._core.backend import Trained, TrainingRun
 from sktorch_tab._core.fallback import LinearModel
-from sktorch_tab._layers.config import NetworkConfig
+from sktorch_tab._layers.members import NetworkConfig
 from sktorch_tab._tabular.columns.column import Layout
-from sktorch_tab._tabular.nn.mixture import Mixture
+from sktorch_tab._tabular.nn.embedding_mlp import Mixture
 from sktorch_tab._tabular.ridge import solve_linear
 from sktorch_tab._training.callbacks.mixing import Mixer
 from sktorch_tab._training.net import MemberNet
@@ -86,39 +87,39 @@ def train_mixture(
     training = run.training
     assert run.held_out
     configs = [
-        sub_model.config(usual, chooses_layers, training.evidence.n_rows)
+        sub_model.config(usual, chooses_layers, training.sample_weights.n_rows)
         for sub_model in effort.sub_models
     ]
     has_linear = chooses_layers and _can_be_solved(usual, len(training))
     if has_linear:
         one_hot = [0] * len(usual["cardinalities"])
-        plain = {"knots": None, "hidden_layer_sizes": [], "gate_groups": None}
+        plain: dict[str, Any] = {"knots": None, "hidden_layer_sizes": [], "gate_groups": None}
         configs.append(usual.replace(**plain, embedding_dim=one_hot))
     network = NetworkConfig.of(
-        Mixture, recipes=configs, output_bias=usual["output_bias"], seed=usual["seed"]
+        Mixture, sub_models=configs, output_bias=usual["output_bias"], seed=usual["seed"]
     )
     net = run.new_net(network)
 
     sample = np.s_[:: 1 + len(training) // WHITENING_ROWS]
     numbers = torch.from_numpy(training.inputs["X"][training.positions[sample]])
-    for module in net.module_.recipes:
-        module.learn_whitening(numbers, torch.from_numpy(training.evidence.shares[sample]))
+    for module in net.module_.sub_models:
+        module.learn_whitening(numbers, torch.from_numpy(training.sample_weights.shares[sample]))
     solved = {}
     if has_linear:
         index = net.module_.active.pop()
-        module = net.module_.recipes[index]
+        module = net.module_.sub_models[index]
         solved[index] = solve_linear(module, run.head, training, run.held_out, _leaky(layout))
-        alone = run.new_net(network.replace(recipes=configs[-1:]))
-        alone.module_.eval().recipes[0].take_over(module)
+        alone = run.new_net(network.replace(sub_models=configs[-1:]))
+        alone.module_.eval().sub_models[0].copy_from(module)
         outputs = solved[index].T.numpy()
 
     mixer = Mixer(run.held_out, run.head.n_outputs, solved, effort.min_weight, MIN_LINEAR_WEIGHT)
     trained = run.train(net, mixer)
     if has_linear:
         alone.history = net.history
-        weight = float(net.module_.shares[-1])
+        weight = float(net.module_.mixing_weights[-1])
         trained = replace(trained, linear=LinearModel(alone, outputs, weight))
-    kept = net.module_.shares.nonzero()[:, 0].tolist()
+    kept = net.module_.mixing_weights.nonzero()[:, 0].tolist()
     if len(kept) < len(configs) and not keeps_all:
         _rebuild_mixture(net, {index: configs[index] for index in kept})
     return trained
@@ -139,16 +140,18 @@ def _leaky(layout: Layout) -> list[int]:
     """
     coded = {block.columns for block in layout.codes}
     numbers = enumerate(layout.numbers)
-    return [index for index, block in numbers if block.is_target_mean and block.columns in coded]
+    return [
+        index for index, block in numbers if block.is_target_encoding and block.columns in coded
+    ]
 
 
 def _rebuild_mixture(net: MemberNet, configs: dict[int, NetworkConfig]) -> None:
     """Give `net` these sub-models, with the weights of those that had these indices."""
     old = net.module_
-    rebuild(net, recipes=list(configs.values()))
-    net.module_.shares.copy_(old.shares[list(configs)])
-    for module, index in zip(net.module_.recipes, configs, strict=True):
-        module.take_over(old.recipes[index])
+    rebuild(net, sub_models=list(configs.values()))
+    net.module_.mixing_weights.copy_(old.mixing_weights[list(configs)])
+    for module, index in zip(net.module_.sub_models, configs, strict=True):
+        module.copy_from(old.sub_models[index])
 
 
 def add_knots(net: MemberNet, knots: list[list[float]] | None) -> bool:
@@ -167,7 +170,7 @@ def add_knots(net: MemberNet, knots: list[list[float]] | None) -> bool:
         _rebuild_mixture(net, dict(enumerate(after)))
     else:
         rebuild(net, knots=after[0]["knots"])
-        net.module_.take_over(old)
+        net.module_.copy_from(old)
     return True
 
 

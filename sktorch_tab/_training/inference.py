@@ -101,13 +101,13 @@ def chunk_rows(width: int) -> int:
     return max(1, min(CHUNK_ROWS, CHUNK_VALUES // width))
 
 
-def held_out_outputs(module: MemberModule, held: EncodedRows, device: str) -> np.ndarray:
+def held_out_outputs(module: MemberModule, held_out: EncodedRows, device: str) -> np.ndarray:
     """Return each held-out row's outputs from the members that never trained on it."""
     parts = [
         module_outputs(
-            module, {name: data[rows] for name, data in held.inputs.items()}, device, members
+            module, {name: data[rows] for name, data in held_out.inputs.items()}, device, members
         )
-        for rows, members in held.parts
+        for rows, members in held_out.parts
     ]
     return np.concatenate(parts)
 
@@ -116,38 +116,40 @@ def calibration_data(
     module: MemberModule,
     covariates_of: Callable[[Inputs], tuple[list[np.ndarray], list[np.ndarray]]],
     rows: EncodedRows,
-    held: EncodedRows | None,
+    held_out: EncodedRows | None,
     device: str,
     *,
-    may_stretch: bool,
-    may_balance: bool,
+    fit_slope: bool,
+    fit_intercept: bool,
 ) -> CalibrationData:
     """Return what a head needs to calibrate a network that was trained on `rows`."""
 
     def covariates() -> tuple[list[np.ndarray], list[np.ndarray]]:
-        assert held
-        positions = held.positions
-        numbers, codes = covariates_of(held.inputs)
+        assert held_out
+        positions = held_out.positions
+        numbers, codes = covariates_of(held_out.inputs)
         return [values[positions] for values in numbers], [values[positions] for values in codes]
 
     held_predictions = None
-    if held:
+    if held_out:
         held_predictions = Predictions(
-            held_out_outputs(module, held, device), held.y, held.evidence
+            held_out_outputs(module, held_out, device), held_out.y, held_out.sample_weights
         )
     return CalibrationData(
-        held=held_predictions,
+        held_out=held_predictions,
         whole=lambda: predicted(module, rows, device),
         covariates=covariates,
         disagreement=cache(lambda: _disagreement(module, rows, device)),
-        may_stretch=may_stretch,
-        may_balance=may_balance,
+        fit_slope=fit_slope,
+        fit_intercept=fit_intercept,
     )
 
 
 def predicted(module: MemberModule, rows: EncodedRows, device: str) -> Predictions:
     """Return the whole network's outputs for rows that are all in use."""
-    return Predictions(module_outputs(module, rows.inputs, device), rows.targets, rows.evidence)
+    return Predictions(
+        module_outputs(module, rows.inputs, device), rows.targets, rows.sample_weights
+    )
 
 
 def _disagreement(module: MemberModule, rows: EncodedRows, device: str) -> np.ndarray:
@@ -164,6 +166,6 @@ def _disagreement(module: MemberModule, rows: EncodedRows, device: str) -> np.nd
         lambda m, batch: m.member_outputs(**batch).flatten(0, 1), module, inputs, device
     )
     each = each.reshape(len(each), module.n_members, -1)
-    weights = rows.evidence.shares[some]
+    weights = rows.sample_weights.shares[some]
     each -= np.average(each, 0, weights)
     return (weights @ (each**2).mean(1) + 1e-12) / (weights @ each.mean(1) ** 2 + 1e-12)

@@ -64,15 +64,16 @@ class EncodedRows(Dataset):
 
     def split(self, splits: Splits, n_members: int) -> tuple[EncodedRows, EncodedRows]:
         """Return the rows to train on and those held out."""
-        n_splits = len(splits.held)
+        n_splits = len(splits.held_out)
         used = [MemberRows(np.flatnonzero(splits.trains.any(1)), ALL)]
         trains = splits.trains[:, np.arange(n_members) % n_splits] if n_splits > 1 else None
-        held = [
-            MemberRows(rows, slice(split, None, n_splits)) for split, rows in enumerate(splits.held)
+        held_out = [
+            MemberRows(rows, slice(split, None, n_splits))
+            for split, rows in enumerate(splits.held_out)
         ]
-        return replace(self, parts=used, trains=trains), replace(self, parts=held)
+        return replace(self, parts=used, trains=trains), replace(self, parts=held_out)
 
-    def as_judges(self, n_outputs: int) -> EncodedRows:
+    def validation_sample(self, n_outputs: int) -> EncodedRows:
         """Return these rows, or a sample of each part if there are more than validation needs."""
         fraction = max(VALIDATED_OUTPUTS // n_outputs, MIN_VALIDATED_ROWS) / len(self)
         if fraction >= 1:
@@ -95,7 +96,7 @@ class EncodedRows(Dataset):
         return self.targets[rows], None if self.weights is None else self.weights[rows]
 
     @cached_property
-    def evidence(self) -> SampleWeights:
+    def sample_weights(self) -> SampleWeights:
         """The sample weights and the effective sample size of the rows at `positions`."""
         return self.sample_weights_at(self.positions)
 

@@ -19,7 +19,7 @@ class Splits:
     """Of n splits, member k trains on the mask `trains[:, k % n]` and holds out `held[k % n]`."""
 
     trains: np.ndarray
-    held: list[np.ndarray]
+    held_out: list[np.ndarray]
     n_folds: int  # This exceeds n where there are more folds than members.
 
     @classmethod
@@ -40,7 +40,7 @@ class Splits:
     ) -> Self:
         """Return the splits of a splitter or of index pairs, restricted to the mask `kept`."""
         trains = []
-        held = []
+        held_out = []
         splitter = check_cv(cv)
         # scikit-learn's splitters warn of groups that they do not use.
         ignores_groups = type(splitter).__module__.startswith("sklearn.") and not (
@@ -58,10 +58,10 @@ class Splits:
                     "integer, or a splitter such as GroupKFold."
                 )
             trains.append(train)
-            held.append(np.flatnonzero(test))
-        if not held:
+            held_out.append(np.flatnonzero(test))
+        if not held_out:
             raise ValueError("cv holds no splits. A generator serves once only: pass a list.")
-        return cls(np.column_stack(trains), held, len(held))
+        return cls(np.column_stack(trains), held_out, len(held_out))
 
     @property
     def leaves_rows_out(self) -> bool:
@@ -69,28 +69,28 @@ class Splits:
         return not self.trains.any(1).all()
 
     @property
-    def look_forward(self) -> bool:
+    def is_time_ordered(self) -> bool:
         """Whether every split holds out rows that come after all those that it trains on."""
         lasts = (np.flatnonzero(mask)[-1] for mask in self.trains.T)
-        return all(last < rows[0] for last, rows in zip(lasts, self.held, strict=True))
+        return all(last < rows[0] for last, rows in zip(lasts, self.held_out, strict=True))
 
     def folds(self) -> np.ndarray | None:
         """Return each row's fold, if each split holds out its own fold and trains on the rest."""
         n_rows, n_splits = self.trains.shape
         folds = np.full(n_rows, n_splits)
-        for split, rows in enumerate(self.held):
+        for split, rows in enumerate(self.held_out):
             if (folds[rows] < n_splits).any() or self.trains[:, split].sum() + len(rows) < n_rows:
                 return None
             folds[rows] = split
         return folds if n_splits > 1 else None
 
 
-def deals_own_folds(cv: Any) -> bool:
-    """Return whether `cv` leaves the choice of rows to `deal_folds`."""
+def uses_own_folds(cv: Any) -> bool:
+    """Return whether `cv` leaves the choice of rows to `assign_folds`."""
     return isinstance(cv, str | Integral)
 
 
-def deal_folds(
+def assign_folds(
     n_rows: int,
     n_folds: int,
     strata: np.ndarray | None,

@@ -13,16 +13,16 @@ import torch
 from skorch.callbacks import Callback
 
 from sktorch_tab._heads.head import Head
-from sktorch_tab._layers.config import NetworkConfig
+from sktorch_tab._layers.members import NetworkConfig
 from sktorch_tab._training.callbacks.averaging import WeightAverage
 from sktorch_tab._training.callbacks.measuring import Measure, MeasureSubModels, Progress, diverged
 from sktorch_tab._training.callbacks.mixing import Mixer, Reweight
-from sktorch_tab._training.callbacks.regularization import Regularize
 from sktorch_tab._training.callbacks.schedule import (
     CosineSchedule,
     EndOfSchedule,
     KeepBest,
     Patience,
+    Regularize,
 )
 from sktorch_tab._training.callbacks.user import Observer, arranged, restored_epoch, restores_best
 from sktorch_tab._training.loader import EncodedRows
@@ -183,7 +183,7 @@ def train(
         # A pickle of the net must load without a GPU, and its size must not grow with the rows.
         move_to_cpu(net)
         net.module_.eval().zero_grad()
-        net.module_.active = list(range(len(net.module_.recipes)))
+        net.module_.active = list(range(len(net.module_.sub_models)))
         net.callbacks = None
         net.callbacks_ = []
         net.device_cache = {}
@@ -207,7 +207,7 @@ class Settings(Callback):
             if "weight_decay" in group and "weight_decay" not in config.adapts:
                 group["weight_decay"] = config.weight_decay
         if "dropout" not in config.adapts:
-            for sub_model in net.module_.recipes:
+            for sub_model in net.module_.sub_models:
                 sub_model.set_dropout(config.dropout)
         net.progress = 0.0
 

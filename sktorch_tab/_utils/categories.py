@@ -109,7 +109,7 @@ class CategoryIndex:
         return dict(found)
 
 
-def exact_levels(kept: list[str], dropped: Iterable[str]) -> list[str]:
+def exact_categories(kept: list[str], dropped: Iterable[str]) -> list[str]:
     """Return the kept categories that a dropped one would match, and which so must be exact."""
     index = CategoryIndex(kept, [])
     places = {index.find(category) for category in dropped} if kept else set()

@@ -151,7 +151,9 @@ def _interp(x: Term, points: np.ndarray, values: np.ndarray, max_dense: int = 12
     passed. That takes memory for rows times points, so beyond it a binary search finds the segment.
     """
     if len(points) <= max_dense:
-        fractions = Term(x.graph, onnx_ramps(x.graph, x.apply("Unsqueeze", [-1]).name, points))
+        fractions = Term(
+            x.graph, onnx_bin_fractions(x.graph, x.apply("Unsqueeze", [-1]).name, points)
+        )
         return (fractions * np.diff(values)).sum(-1) + values[0]
     x = x.clip(points[0], points[-1])
     segment = np.zeros_like(x)
@@ -207,7 +209,7 @@ def take(table: np.ndarray, indices: Values) -> Values:
     return table[indices.astype(np.intp)]
 
 
-def onnx_ramps(graph: Graph, values: str, points: np.ndarray) -> str:
+def onnx_bin_fractions(graph: Graph, values: str, points: np.ndarray) -> str:
     """Return the fraction, from 0 to 1, that `values` have passed of each segment of `points`."""
     return ((Term(graph, values) - points[:-1]) / np.diff(points)).apply("Clip", 0.0, 1.0).name
 

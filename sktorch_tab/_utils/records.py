@@ -16,8 +16,8 @@ EXACT_INTEGERS = 2**53
 _WIDE_INTEGERS = (nw.Int128, nw.UInt128)
 # Values of exactly these types can be encoded one by one, without pandas' inference of a dtype.
 PLAIN_NUMBERS = frozenset([float, int, bool, np.float64, np.int64])
-PLAIN_LEVELS = PLAIN_NUMBERS | {str, type(None)}
-_SCALARS = PLAIN_LEVELS | {pd.Timestamp}
+PLAIN_CATEGORIES = PLAIN_NUMBERS | {str, type(None)}
+_SCALARS = PLAIN_CATEGORIES | {pd.Timestamp}
 _SHOWN = 10  # An error lists no more keys than this.
 
 

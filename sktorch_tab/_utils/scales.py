@@ -86,7 +86,7 @@ class Scale:
         scale = cls(median, spread)
         scale.low, scale.high = scale.apply(ordered[[0, -1]]).tolist()
         if n_bins:
-            knots = scale.apply(even_points(ordered, n_bins))
+            knots = scale.apply(quantile_edges(ordered, n_bins))
             apart = np.diff(knots, prepend=-np.inf) > _MIN_KNOT_DISTANCE * (1 + np.abs(knots))
             scale.knots = knots[apart].tolist()
         return scale
@@ -99,7 +99,7 @@ class Scale:
             margin = _OUTSIDE_MARGIN * (knots[-1] - knots[0])
             for beyond in (scaled[scaled < knots[0] - margin], scaled[scaled > knots[-1] + margin]):
                 if (fraction := len(beyond) / len(scaled)) >= _MIN_OUTSIDE:
-                    added = even_points(beyond, math.ceil(fraction * _NEW_BINS))
+                    added = quantile_edges(beyond, math.ceil(fraction * _NEW_BINS))
                     knots = np.union1d(knots, added.astype(np.float32)).tolist()
         while len(knots) > MAX_KNOTS:
             narrowest = int(np.argmin(np.subtract(knots[2:], knots[:-2]))) + 1
@@ -132,7 +132,7 @@ def scale_in_onnx(graph: Graph, values: str, scales: Sequence[Scale | None]) -> 
     return stacked(scales).apply(Term(graph, values)).astype(np.float32).name
 
 
-def are_steps(values: np.ndarray) -> bool:
+def is_discrete(values: np.ndarray) -> bool:
     """Return whether values look discrete: evenly spaced, or with spikes as at round prices."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     spacing = np.diff(distinct)
@@ -140,7 +140,7 @@ def are_steps(values: np.ndarray) -> bool:
     return bool(is_even or counts.max() > _SPIKE_RATIO * np.median(counts))
 
 
-def even_points(ordered: np.ndarray, n_bins: int) -> np.ndarray:
+def quantile_edges(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     """Return bin edges at quantiles, except that a very frequent value takes only one bin."""
     starts = np.flatnonzero(np.r_[True, ordered[1:] > ordered[:-1]])
     if len(starts) <= n_bins + 1:

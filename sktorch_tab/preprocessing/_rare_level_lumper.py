@@ -15,7 +15,7 @@ from sktorch_tab._utils.categories import (
     category_key,
     count_categories,
     distinct_values,
-    exact_levels,
+    exact_categories,
 )
 from sktorch_tab._utils.frames import EstimatorWithTooltips, is_frame, like_input, read_frame
 from sktorch_tab._utils.serialization import public
@@ -74,7 +74,7 @@ class RareLevelLumper(OneToOneFeatureMixin, TransformerMixin, EstimatorWithToolt
         counts = [count_categories(*distinct_values(column)) for _, column in frame.items()]
         self.levels_ = [self._most_frequent(own) for own in counts]
         self.exact_levels_ = [
-            exact_levels(kept, own.index.drop(kept))
+            exact_categories(kept, own.index.drop(kept))
             for kept, own in zip(self.levels_, counts, strict=True)
         ]
         return self

@@ -45,8 +45,8 @@ def test_a_small_difference_between_correlated_columns():
 def test_a_recipe_with_no_weight_is_dropped():
     rows = np.random.default_rng(0).uniform(size=(3000, 2))
     module = TabularRegressor(random_state=0).fit(rows, np.sin(60 * rows[:, 0])).net_.module_
-    assert module.shares.tolist() == [1.0]
-    assert module.recipes[0].bins.sources.count(0) == 32
+    assert module.mixing_weights.tolist() == [1.0]
+    assert module.sub_models[0].bins.sources.count(0) == 32
 
 
 @pytest.mark.parametrize("effort", ["normal", "high"])
@@ -54,7 +54,7 @@ def test_explicit_parameters_hold_for_every_member(effort):
     explicit = {"hidden_layer_sizes": (7,), "dropout": 0.1, "activation": "tanh", "max_epochs": 2}
     model = TabularRegressor(effort=effort, numeric_encoding="standard", **explicit).fit(X, y)
     assert model.n_iter_ == 2
-    for path in model.net_.module_.recipes:
+    for path in model.net_.module_.sub_models:
         assert [layer.weight.shape[:2] for layer in path.dense.hidden] == [(8, 7)]
         assert (path.dropout_rate, path.dense.activation) == (0.1, "tanh")
         assert (path.bins, path.whitening, path.dense.multiplies) == (None, None, False)
@@ -77,7 +77,7 @@ def test_high_effort_shows_progress_repeats_saves_and_exports(tmp_path, capsys):
     high = TabularRegressor(effort="high", n_members=2, random_state=0, verbose=True)
     expected = high.fit(rows, target).predict(X)
     assert capsys.readouterr().out.count("valid_loss") == high.n_iter_ > 6
-    assert len(high.net_.module_.recipes) > 2
+    assert len(high.net_.module_.sub_models) > 2
     assert_array_equal(high.fit(rows, target).predict(X), expected)
     save(high, tmp_path / "model")
     assert_array_equal(load(tmp_path / "model").predict(X), expected)

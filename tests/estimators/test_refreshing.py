@@ -77,7 +77,7 @@ def test_new_knots_leave_the_old_range_as_it_was(settled):
     X, _ = waves(100, 1)
     model = deepcopy(settled).set_params(learning_rate=1e-12)
     model.partial_fit(X * 5, model.predict(X * 5))
-    assert model.net_.module_.recipes[0].sources != settled.net_.module_.recipes[0].sources
+    assert model.net_.module_.sub_models[0].sources != settled.net_.module_.sub_models[0].sources
     assert_allclose(model.predict(X / 2), settled.predict(X / 2), atol=0.01)
 
 

@@ -42,7 +42,7 @@ def covered(model, X, y):
 
 
 def shares(model):
-    return model.net_.module_.shares.tolist()
+    return model.net_.module_.mixing_weights.tolist()
 
 
 def test_left_out_errors_are_those_of_refitting():

@@ -27,7 +27,7 @@ class Ruin(Callback):
     """Leaves the networks with answers that have nothing to do with the target."""
 
     def on_train_end(self, net, **kwargs):
-        for path in net.module_.recipes:
+        for path in net.module_.sub_models:
             weight = path.dense.output.weight.detach()
             weight.normal_(std=5, generator=torch.Generator().manual_seed(0))
 
@@ -86,7 +86,7 @@ def test_more_columns_than_rows_are_solved_and_not_whitened():
     y = X.mean(1)
     model = TabularRegressor(random_state=0).fit(X[:80], y[:80])
     assert model.score(X[80:], y[80:]) > 0.95
-    assert all(path.whitening is None for path in model.net_.module_.recipes)
+    assert all(path.whitening is None for path in model.net_.module_.sub_models)
 
 
 @pytest.mark.quality

@@ -79,7 +79,7 @@ def test_a_file_of_format_1_exports(name, tmp_path):
     to_onnx(model, tmp_path / "graph")
     session, X = onnxruntime.InferenceSession(tmp_path / "graph"), CASES[name][1][:12]
     forms = json.loads(session.get_modelmeta().custom_metadata_map["inputs"])
-    readings = dict(zip(X, model._encoder.firsts(X.shape[1]), strict=True))
+    readings = dict(zip(X, model._encoder.first_encoders(X.shape[1]), strict=True))
     feed = {
         name: X[name].fillna("").to_numpy(object)
         if form == "text"
@@ -126,7 +126,7 @@ def change(monkeypatch, module, name, value):
 def test_no_tuning_constant_moves_a_stored_model(monkeypatch):
     """All are changed at once, which is quick. If that shows, each in turn finds the culprit."""
     constants = list(tuning_constants())
-    assert {"MAX_INDICATORS", "RAMP_HEIGHT", "CYCLES", "KERNEL_SIZE"} <= {c[1] for c in constants}
+    assert {"MAX_ONE_HOT", "RAMP_HEIGHT", "CYCLES", "KERNEL_SIZE"} <= {c[1] for c in constants}
     try:
         with monkeypatch.context() as patch:
             for constant in constants:

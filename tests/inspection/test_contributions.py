@@ -9,7 +9,7 @@ from scipy.special import expit
 from stored_models import CASES, FIXTURES
 
 from sktorch_tab import TabularRegressor, load
-from sktorch_tab._tabular.nn.first_layer import Path
+from sktorch_tab._tabular.nn.first_layer import TableNetwork
 from sktorch_tab.nn import EmbeddingMLP
 
 STORED = [
@@ -77,7 +77,7 @@ def test_the_baseline_follows_a_change_of_the_weights():
     X, y = mixed_frame()
     model = regressor().fit(X, y)
     before = model.predict_contributions(X[:1])["baseline"].item()
-    for path in model.net_.module_.recipes:
+    for path in model.net_.module_.sub_models:
         path.dense.output.bias.data += 1
     assert model.predict_contributions(X[:1])["baseline"].item() > before + 0.1 * y.std()
 
@@ -138,4 +138,4 @@ def test_the_quick_credits_are_those_of_the_parts(monotone):
         module.embeddings.weight.normal_(generator=generator)
         module.learn_whitening(X, torch.ones(5).double())
         quick = module.credits(groups, slopes, **inputs)
-        assert_allclose(quick, Path.credits(module, groups, slopes, **inputs), atol=1e-4)
+        assert_allclose(quick, TableNetwork.credits(module, groups, slopes, **inputs), atol=1e-4)

@@ -3,10 +3,9 @@ import pickle
 import pytest
 import torch
 
-from sktorch_tab._layers.config import NetworkConfig
-from sktorch_tab._layers.members import ALL
+from sktorch_tab._layers.members import ALL, NetworkConfig
+from sktorch_tab._tabular.nn.embedding_mlp import Mixture
 from sktorch_tab._tabular.nn.lookup import SumTable
-from sktorch_tab._tabular.nn.mixture import Mixture
 from sktorch_tab.nn import EmbeddingMLP
 
 N_ROWS, N_NUMBERS, CARDINALITIES, N_TOKENS = 200, 12, [4, 30, 3, 20], 9
@@ -36,7 +35,7 @@ def shaken(module, inputs):
     generator = torch.Generator().manual_seed(0)
     for weights in module.parameters():
         weights.detach().add_(0.1 * torch.randn(weights.shape, generator=generator))
-    for path in module.recipes:
+    for path in module.sub_models:
         path.learn_whitening(inputs["X"], torch.ones(N_ROWS).double())
     return module.eval()
 
@@ -64,13 +63,13 @@ def check_prepared(module, inputs, members=ALL, n_rows=N_ROWS):
 
 @pytest.mark.parametrize("n_rows", [10, N_ROWS], ids=["vectors multiplied", "vectors looked up"])
 @pytest.mark.parametrize("members", [ALL, slice(2, 3)])
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("sub_model", RECIPES)
 def test_a_prepared_recipe_gives_the_plain_outputs(recipe, members, n_rows):
     module = shaken(EmbeddingMLP(**USUAL | RECIPES[recipe], seed=0), rows())
     check_prepared(module, rows(), members, n_rows)
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "linear"])
+@pytest.mark.parametrize("sub_model", [name for name in RECIPES if name != "linear"])
 def test_skipping_zeros_gives_the_plain_outputs(recipe, monkeypatch):
     calls, skip = [], SumTable._without_zeros
     monkeypatch.setattr(SumTable, "_without_zeros", lambda *args: calls.append(1) or skip(*args))

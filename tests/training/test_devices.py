@@ -87,7 +87,7 @@ def test_a_recipe_in_closed_form_is_solved_before_the_net_moves(monkeypatch):
     monkeypatch.setattr("sktorch_tab._core.fitting.choose_device", lambda device: "meta")
 
     def train(net, config, *rows, **options):
-        assert (len(net.module_.recipes), net.module_.shares.is_cpu) == (3, True)
+        assert (len(net.module_.sub_models), net.module_.mixing_weights.is_cpu) == (3, True)
         assert config.device == "meta"
         raise FirstEpochOver
 

@@ -137,10 +137,10 @@ def test_freezer():
         .fit(X, y)
         .net_.module_
     )
-    kept = module.recipes[0]
+    kept = module.sub_models[0]
     trained, start = (
         kept.dense,
-        next(p for p in recorder.start.recipes if p.sources == kept.sources).dense,
+        next(p for p in recorder.start.sub_models if p.sources == kept.sources).dense,
     )
     torch.testing.assert_close(trained.first.weight, start.first.weight)
     assert not trained.output.weight.equal(start.output.weight)

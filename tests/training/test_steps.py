@@ -67,5 +67,5 @@ def test_many_outputs_are_validated_on_a_sample_of_each_fold(monkeypatch):
     monkeypatch.setattr(loader, "MIN_VALIDATED_ROWS", 100)
     (_, held), *_ = watched(classifier(), X, y > 1)
     assert len(held) == 600
-    assert [len(part.positions) for part in held.as_judges(2).parts] == [67] * 3
+    assert [len(part.positions) for part in held.validation_sample(2).parts] == [67] * 3
     assert 0 < abs(classifier().fit(X, y > 1).predict_proba(X) - whole).mean() < 0.03

@@ -23,10 +23,10 @@ from sktorch_tab._utils.categories import (
     CategoryIndex,
     category_key,
     distinct_values,
-    exact_levels,
+    exact_categories,
 )
 from sktorch_tab._utils.onnx import Graph, Source
-from sktorch_tab._utils.records import PLAIN_LEVELS, OneRow
+from sktorch_tab._utils.records import PLAIN_CATEGORIES, OneRow
 from sktorch_tab._utils.scales import Scale
 from sktorch_tab._utils.serialization import stored
 
@@ -94,7 +94,7 @@ class CategoricalColumn(Column):
             self,
             categories=known,
             frequencies=(coded / coded.sum()).tolist(),
-            exact=exact_levels(known, categories[indices == 0]),
+            exact=exact_categories(known, categories[indices == 0]),
             singleton_fraction=float((n_seen - n_repeated) / n_rows),
         )
         return learnt, indices[extracted.codes]
@@ -107,7 +107,7 @@ class CategoricalColumn(Column):
         return look_up(column, self._index)
 
     def read_one(self, row: OneRow) -> np.ndarray:
-        if type(value := row.values[self.position]) in PLAIN_LEVELS:
+        if type(value := row.values[self.position]) in PLAIN_CATEGORIES:
             return np.array([self._index.find(value)], np.int32)
         return super().read_one(row)
 
@@ -138,7 +138,7 @@ class CategoricalColumn(Column):
     def missing_or_unknown(self, values: np.ndarray) -> np.ndarray:
         return (values == 0) | (values == self._index.find(None))
 
-    def known_levels(self) -> list[str]:
+    def known_categories(self) -> list[str]:
         return self.categories
 
     def onnx_read(self, graph: Graph, source: Source) -> str:

@@ -31,7 +31,7 @@ class NumberBlock:
     columns: tuple[int, ...]  # The positions of the raw columns that it is made from.
     knots: list[float] = field(default_factory=list)  # Bin edges of its piecewise-linear encoding.
     scale: Scale | None = None  # `TableEncoder` applies it to every value.
-    is_target_mean: bool = False
+    is_target_encoding: bool = False
     width: int = 1
 
 
@@ -190,7 +190,7 @@ class Column(ABC):
         """Return how far each value lies outside the training range, in widths of that range."""
         return 0.0
 
-    def known_levels(self) -> list[str]:
+    def known_categories(self) -> list[str]:
         """Return the categories that `read` numbers from 1 on, if it reads categories."""
         return []
 

@@ -12,7 +12,7 @@ import pandas as pd
 from sktorch_tab._tabular.columns.column import Block, Column, EncodingOptions, NumberBlock
 from sktorch_tab._tabular.columns.profile import distinct_decoded, is_missing
 from sktorch_tab._tabular.target_encoding.groupings import Grouping, Search
-from sktorch_tab._tabular.target_encoding.search import fine_keys
+from sktorch_tab._tabular.target_encoding.search import fine_groupings
 from sktorch_tab._utils.onnx import Graph, Source
 from sktorch_tab._utils.scales import Scale
 from sktorch_tab._utils.serialization import stored
@@ -117,11 +117,15 @@ class Quantity(Column):
         return replace(self, views=[(view, scale) for view, scale in self.views if view in kept])
 
     def groupings(self, index: int, values: np.ndarray, search: Search) -> list[Grouping]:
-        if not search.cross_fitting or not search.has_ramps:
+        if not search.cross_fitting or not search.is_piecewise_linear:
             return []
         entities = search.entities
-        owners = entities.numbers[search.rows] if entities and index in entities.traits else None
-        return fine_keys(index, values[search.rows], search.cross_fitting, owners)
+        owners = (
+            entities.numbers[search.rows]
+            if entities and index in entities.constant_columns
+            else None
+        )
+        return fine_groupings(index, values[search.rows], search.cross_fitting, owners)
 
     def widened(self, column: pd.Series) -> tuple[Self, str | None]:
         values = self.read_quietly(column)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sktorch_tab._heads.intervals import ErrorModel
 from sktorch_tab._tabular.target_encoding.groupings import Grouping
-from sktorch_tab._utils.onnx import Graph, onnx_ramps
+from sktorch_tab._utils.onnx import Graph, onnx_bin_fractions
 from sktorch_tab._utils.rows import Inputs
 from sktorch_tab._utils.serialization import stored
 
@@ -27,7 +27,7 @@ class Series:
         """Return a number for each row's combination of groups."""
         cells = np.zeros(n_rows, np.int64)
         for key in self.keys:
-            cells = cells * key.size + key.of(read[key.reading])
+            cells = cells * key.size + key.of(read[key.column_index])
         return cells
 
     def of(self, read: dict[int, Any], n_rows: int) -> np.ndarray:
@@ -41,7 +41,7 @@ class Series:
         cells = zeros
         for key in self.keys:
             cells = graph(
-                "Add", graph("Mul", cells, key.size), key.to_onnx(graph, read[key.reading])
+                "Add", graph("Mul", cells, key.size), key.to_onnx(graph, read[key.column_index])
             )
         return graph.look_up(cells, self.known, range(1, len(self.known) + 1), 0)
 
@@ -51,7 +51,7 @@ class Series:
 class Forecast:
     """Later rows get some inputs fixed, and the outputs for those then get a level."""
 
-    reading: int  # The column of times.
+    column_index: int  # The column of times.
     last: float  # The last time that was learnt from, in seconds.
     fixed: dict[int, float]  # The trend at its end, and the means of single days at nothing.
     series: Series
@@ -66,7 +66,7 @@ class Forecast:
 
     def is_later(self, read: dict[int, Any]) -> np.ndarray:
         """Mark the rows that are forecasts."""
-        return read[self.reading] > self.last
+        return read[self.column_index] > self.last
 
     def inputs(self, inputs: Inputs) -> Inputs:
         """Return the inputs of later rows as the network takes them."""
@@ -122,22 +122,22 @@ class Forecast:
 
     def onnx_is_later(self, graph: Graph, read: dict[int, str]) -> str:
         """Return what `is_later` gives."""
-        return graph("Greater", read[self.reading], self.last)
+        return graph("Greater", read[self.column_index], self.last)
 
     def onnx_error_sizes(self, graph: Graph, read: dict[int, str]) -> str:
         """Return what `error_sizes` gives, for the rows that are later."""
         doubling, longest = map(float, self.widening)
-        ahead = graph("Clip", graph("Sub", read[self.reading], self.last), 0.0, longest)
+        ahead = graph("Clip", graph("Sub", read[self.column_index], self.last), 0.0, longest)
         return graph("Sqrt", graph("Add", graph("Div", ahead, doubling), 1.0))
 
     def to_onnx(self, graph: Graph, read: dict[int, str], usual: str, later: str) -> str:
         """Return the `usual` outputs, or for later rows the `later` ones with their level."""
-        times = read[self.reading]
+        times = read[self.column_index]
         is_later = self.onnx_is_later(graph, read)
         times = graph("Where", is_later, times, self.last)
         zeros = graph("Mul", graph.cast(is_later, np.int64), 0)
         series = graph("Squeeze", self.series.to_onnx(graph, read, zeros), [1])
-        ramps = graph("Unsqueeze", onnx_ramps(graph, times, self.times), [2])
+        ramps = graph("Unsqueeze", onnx_bin_fractions(graph, times, self.times), [2])
 
         def level(table: np.ndarray) -> str:
             rises = graph("Mul", ramps, graph("Gather", np.diff(table, axis=1), series))

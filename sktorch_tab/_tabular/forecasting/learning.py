@@ -46,7 +46,7 @@ MAX_ERRORS = 20_000
 class Timeline:
     """A table's main column of times, and the places of the numbers that depend on single days."""
 
-    reading: int
+    column_index: int
     times: np.ndarray
     first: float
     last: float
@@ -66,8 +66,10 @@ class Timeline:
             return None
         usable.sort(key=lambda i: -np.nanquantile(clocks[i], 0.9))
         times = clocks[usable[0]]
-        trends = [encoder.numbers_of(encoder.readings[i])[0] for i in usable]
-        by_day = [s for s in encoder.statistics if any(key.reading in clocks for key in s.keys)]
+        trends = [encoder.numbers_of(encoder.column_encoders[i])[0] for i in usable]
+        by_day = [
+            s for s in encoder.statistics if any(key.column_index in clocks for key in s.keys)
+        ]
         day_means = [place for found in by_day for place in encoder.numbers_of(found)]
         first, last = np.nanquantile(times, STRAY_SHARE, method="lower"), np.nanmax(times)
         return (
@@ -125,7 +127,7 @@ def idle_monthly(timeline: Timeline, encoder: TableEncoder, rest: np.ndarray) ->
 
     With few months, the day of the month serves a network only to tell single days apart.
     """
-    column = encoder.readings[timeline.reading]
+    column = encoder.column_encoders[timeline.column_index]
     assert isinstance(column, TimeColumn)
     if timeline.last - timeline.first > YEARS_FOR_HOLIDAYS * YEAR:
         return []
@@ -182,7 +184,7 @@ def learn_forecast(
     levels[:, 0], ends[0] = np.average(levels, 1, sizes), np.average(ends, 0, sizes)
     bucket = (timeline.last - timeline.first) / N_BUCKETS
     forecast = Forecast(
-        reading=timeline.reading,
+        column_index=timeline.column_index,
         last=timeline.last,
         fixed=fixed,
         series=series,
@@ -265,7 +267,7 @@ def _series_keys(encoder: TableEncoder, read: dict[int, Any], limit: int) -> lis
     keys = []
     for place in read:
         column = encoder.used[place]
-        if levels := column.known_levels():
+        if levels := column.known_categories():
             keys.append(Grouping(place, len(levels) + 1))
         elif isinstance(column, NumberColumn):
             values = np.unique(read[place])
@@ -299,7 +301,7 @@ def _forward_errors(
     made = Predictions(
         outputs,
         at_end.targets[rows],
-        SampleWeights.of(len(rows), at_end.evidence.shares[rows], None),
+        SampleWeights.of(len(rows), at_end.sample_weights.shares[rows], None),
     )
     sizes, horizons = np.abs(head.errors_of(made)).mean(1), HORIZONS[steps] / REACH
 

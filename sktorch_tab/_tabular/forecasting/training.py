@@ -39,7 +39,7 @@ def with_forecast(
     model: TabularModel,
     read: dict[int, Any],
     rows: EncodedRows,
-    held: EncodedRows | None,
+    held_out: EncodedRows | None,
     trainer: Trainer,
 ) -> TabularModel:
     """Return `model` with a forecast, if time matters to it.
@@ -50,11 +50,14 @@ def with_forecast(
     encoder, importances, device = model.encoder, model.importances, model.report.device
     assert importances is not None
     timeline = Timeline.find(encoder, read)
-    if not timeline or importances[encoder.readings[timeline.reading].position] < MIN_IMPORTANCE:
+    if (
+        not timeline
+        or importances[encoder.column_encoders[timeline.column_index].position] < MIN_IMPORTANCE
+    ):
         return model
     head, n_members, net = model.head.uncapped(), model.net.module_.n_members, None
     constant = np.tile(head.baseline(rows.targets, rows.weights), (len(rows), 1))
-    whole = Predictions(constant, rows.targets, rows.evidence)
+    whole = Predictions(constant, rows.targets, rows.sample_weights)
     series, offsets, ends = learn_course(timeline, encoder, read, head, whole, rows.inputs["X"])
     fixed = dict.fromkeys(timeline.day_means, 0.0)
     end = {timeline.trends[0]: float(rows.inputs["X"][:, timeline.trends[0]].max())}
@@ -69,20 +72,23 @@ def with_forecast(
         )
         fixed |= dict.fromkeys(idle_monthly(timeline, encoder, (pulls / hessians)[:, 0]), 0.0)
         blind = replace(rows, inputs=with_fixed(rows.inputs, fixed), offsets=offsets)
-        training, held = blind.split(splits, n_members)
-        net = trainer(training, held, timeline)
+        training, held_out = blind.split(splits, n_members)
+        net = trainer(training, held_out, timeline)
     else:
         # The first network has learnt the course itself, so it takes no factor and no offset.
         for course in (offsets, ends):
             course[:, 0], course[:, 1] = 1, 0
         step = 1 + len(rows) // (2 * MAX_ROWS_FOR_A_NETWORK)
-        held = replace(
+        held_out = replace(
             rows,
             parts=[
-                part._replace(positions=part.positions[::step]) for part in (held or rows).parts
+                part._replace(positions=part.positions[::step]) for part in (held_out or rows).parts
             ],
         )
-    at_end, positions = replace(held, inputs=with_fixed(rows.inputs, fixed | end)), held.positions
+    at_end, positions = (
+        replace(held_out, inputs=with_fixed(rows.inputs, fixed | end)),
+        held_out.positions,
+    )
     places = timeline.ages[positions], series.of(read, len(rows))[positions]
     outputs = held_out_outputs((net or model.net).module_, at_end, device)
     as_then = outputs * offsets[positions, 0] + offsets[positions, 1]
@@ -95,7 +101,7 @@ def with_forecast(
         series,
         ends,
         places,
-        Predictions(outputs, held.y, held.evidence),
+        Predictions(outputs, held_out.y, held_out.sample_weights),
         as_then,
         covariates,
     )
@@ -122,9 +128,11 @@ def refreshed(
     """
     assert model.forecast
     forecast, net = model.forecast.rescaled(factor, shift), deepcopy(model.forecast_net)
-    places = [forecast.reading, *(key.reading for key in forecast.series.keys)]
-    readings = model.encoder.readings
-    read = {place: readings[place].read(readings[place].take(table)) for place in places}
+    places = [forecast.column_index, *(key.column_index for key in forecast.series.keys)]
+    column_encoders = model.encoder.column_encoders
+    read = {
+        place: column_encoders[place].read(column_encoders[place].take(table)) for place in places
+    }
     if net:
         net.module_.rescale(factor, shift)
     if (is_later := forecast.is_later(read)).any():
@@ -134,7 +142,7 @@ def refreshed(
             None if rows.weights is None else rows.weights[is_later],
         )
         times, series = (
-            read[forecast.reading][is_later],
+            read[forecast.column_index][is_later],
             forecast.series.of(read, len(rows))[is_later],
         )
         outputs = module_outputs((net or model.net).module_, later.inputs, config.device)
@@ -150,7 +158,9 @@ def refreshed(
                 average=Refresh().initialize(),
             )
             outputs = module_outputs(net.module_, later.inputs, config.device)
-        made = Predictions(forecast.levelled(outputs, times, series), later.targets, later.evidence)
+        made = Predictions(
+            forecast.levelled(outputs, times, series), later.targets, later.sample_weights
+        )
         pulls, hessians = np.zeros((2, *outputs.shape))
         found = model.head.gradients_and_hessians(made, MAX_LEVELLED_OUTPUTS)
         pulls[:, :MAX_LEVELLED_OUTPUTS], hessians[:, :MAX_LEVELLED_OUTPUTS] = found

@@ -21,7 +21,7 @@ from sktorch_tab._heads.head import Head
 from sktorch_tab._heads.means import LogLinkHead
 from sktorch_tab._layers.tensors import remembered
 from sktorch_tab._tabular.columns.column import Layout
-from sktorch_tab._tabular.nn.first_layer import Path
+from sktorch_tab._tabular.nn.first_layer import TableNetwork
 from sktorch_tab._training.inference import chunk_rows, module_outputs
 from sktorch_tab._training.loader import as_tensor
 from sktorch_tab._utils.rows import Inputs, Ragged, batch_of, values_per_row
@@ -63,7 +63,7 @@ def _log_odds(logits: np.ndarray) -> np.ndarray:
 class Explainer:
     """Splits one network's answers, less its `baseline`, among the raw columns."""
 
-    def __init__(self, module: Path, head: Head, layout: Layout, n_columns: int) -> None:
+    def __init__(self, module: TableNetwork, head: Head, layout: Layout, n_columns: int) -> None:
         self.module = module
         self.head = head
         self.n_columns = n_columns
@@ -184,8 +184,8 @@ def _typical_inputs(layout: Layout) -> Inputs:
     ranks = (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
     numbers = np.zeros((TYPICAL_ROWS, len(layout.numbers)))
     codes = np.zeros((TYPICAL_ROWS, len(layout.codes)), np.int32)
-    for values, number in zip(numbers.T, layout.numbers, strict=True):
-        values[:] = _quantiles(number.knots, ranks)
+    for column, number in zip(numbers.T, layout.numbers, strict=True):
+        column[:] = _quantiles(number.knots, ranks)
     for values, code in zip(codes.T, layout.codes, strict=True):
         # The known categories' frequencies may sum to less than one. The rest gets code 0, unknown.
         values[:] = (np.cumsum(code.shares).searchsorted(ranks) + 1) % (len(code.shares) + 1)

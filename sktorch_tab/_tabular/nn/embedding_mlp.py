@@ -1,7 +1,7 @@
-"""The network for tables."""
+"""The network for tables, and the weighted mixture of several that is the default."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from numbers import Integral
 from typing import Any, ClassVar
@@ -10,22 +10,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from sktorch_tab._layers.members import ALL, DenseStack, MemberModule, make_generator
+from sktorch_tab._layers.members import (
+    ALL,
+    Blend,
+    DenseStack,
+    MemberModule,
+    NetworkConfig,
+    make_generator,
+)
 from sktorch_tab._layers.tensors import add_constants
 from sktorch_tab._tabular.nn.features import (
     Bag,
     Embeddings,
+    Monotone,
     OneHot,
     PiecewiseLinear,
     find_whitening,
 )
-from sktorch_tab._tabular.nn.first_layer import FirstLayer
+from sktorch_tab._tabular.nn.first_layer import FirstLayer, Group, TableNetwork
 from sktorch_tab._tabular.nn.lookup import LookedUp
-from sktorch_tab._tabular.nn.monotone import Monotone
 
 # The docstring of `EmbeddingMLP` explains these defaults.
 AUTO_WIDTH = 8
-MAX_INDICATORS = 16
+MAX_ONE_HOT = 16
 BAG_WIDTH = 16
 RAMP_HEIGHT = 0.75
 SQUASH_LIMIT = 3.0
@@ -133,7 +140,8 @@ class EmbeddingMLP(FirstLayer):
         self.embeddings = Embeddings(embedded, n_members) if embedded else None
         self.bag = Bag(n_tokens, bag_width, n_members) if n_tokens else None
         self.sources = [*(self.bins.sources if self.bins else ()), *range(n_numbers)]
-        for part in filter(None, (self.one_hot, self.embeddings)):
+        categorical: list[Any] = [self.one_hot, self.embeddings]
+        for part in filter(None, categorical):
             self.sources += [n_numbers + column for column in part.sources]
         if self.bag:
             self.sources += [n_numbers + self.n_codes] * bag_width
@@ -208,7 +216,7 @@ class EmbeddingMLP(FirstLayer):
         assert self.bag
         return self.bag.weight[:, members].flatten(1).norm(dim=1)
 
-    def level_vectors(self) -> dict[int, Tensor]:
+    def category_embeddings(self) -> dict[int, Tensor]:
         tables = self.embeddings.vectors() if self.embeddings else {}
         return {column: table.flatten(1) for column, table in tables.items()}
 
@@ -218,7 +226,7 @@ class EmbeddingMLP(FirstLayer):
         layer = self.dense.output
         return layer.weight.double().mean(0), layer.bias.double().mean(0).flatten()
 
-    def take_over(self, old: EmbeddingMLP) -> None:
+    def copy_from(self, old: EmbeddingMLP) -> None:
         """Set the weights so as to predict like `old`, which may have different knots.
 
         Each old bin's weights are divided among the new bins that overlap it. The bias then makes
@@ -253,7 +261,7 @@ def embedding_widths(
         return [max(1, math.ceil((size - 1) / 2)) for size in cardinalities]
     if embedding_dim == "auto":
         return [
-            0 if has_shares and 1 < size <= MAX_INDICATORS + 1 else AUTO_WIDTH
+            0 if has_shares and 1 < size <= MAX_ONE_HOT + 1 else AUTO_WIDTH
             for size in cardinalities
         ]
     if isinstance(embedding_dim, list | tuple):
@@ -266,3 +274,75 @@ def embedding_widths(
         "embedding_dim must be 'auto', 'half', a positive integer or a width for each column. "
         f"Got {embedding_dim!r}."
     )
+
+
+class Mixture(Blend, TableNetwork):
+    """A weighted sum of `EmbeddingMLP`s, whose outputs all start at `output_bias`."""
+
+    def __init__(
+        self, sub_models: Sequence[NetworkConfig], output_bias: Sequence[float], seed: int
+    ) -> None:
+        super().__init__(
+            EmbeddingMLP(**config.replace(output_bias=output_bias, seed=seed + index).arguments)
+            for index, config in enumerate(sub_models)
+        )
+
+    @classmethod
+    def optimizer_groups(cls, arguments: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+        return [
+            (f"networks.{index}.{names}", {"rule": rule, "sub_model": index})
+            for index in range(len(arguments["sub_models"]))
+            for names, rule in EmbeddingMLP.rules
+            if rule != "adamw"
+        ] + [("networks.*.dense.output.weight", {"rule": "adamw"})]
+
+    def first_layer(self, X: Tensor, *, members: slice = ALL, **inputs: Any) -> Tensor:
+        return torch.cat(
+            [network.first_layer(X, members=members, **inputs) for network in self.networks], 1
+        )
+
+    def finish(self, sums: Tensor, members: slice = ALL) -> Tensor:
+        each = sums.split([network.n_units for network in self.networks], 1)
+        return self._sum(
+            network.finish(own, members) for network, own in zip(self.networks, each, strict=True)
+        )
+
+    def parts(
+        self, groups: Sequence[Group], X: Tensor, *, members: slice = ALL, **inputs: Any
+    ) -> Iterator[Tensor]:
+        each = (network.parts(groups, X, members=members, **inputs) for network in self.networks)
+        return (torch.cat(parts, 1) for parts in zip(*each, strict=True))
+
+    def credits(self, groups: Sequence[list[int]], slopes: Tensor, **inputs: Any) -> Tensor:
+        each = zip(
+            self.networks,
+            slopes.split([network.n_units for network in self.networks], 1),
+            strict=True,
+        )
+        return torch.stack([network.credits(groups, own, **inputs) for network, own in each]).sum(0)
+
+    def token_sizes(self, members: slice = ALL) -> Tensor:
+        return self._sum(network.token_sizes(members) for network in self.networks)
+
+    def category_embeddings(self) -> dict[int, Tensor]:
+        """Return those of the sub-model with the most weight."""
+        return self.networks[int(self.mixing_weights.argmax())].category_embeddings()
+
+    def for_many_rows(self, members: slice, n_rows: float = math.inf) -> MemberModule:
+        twin = copy(self)
+        twin._modules = {
+            "networks": nn.ModuleList(
+                network.for_many_rows(members, n_rows) for network in self.networks
+            )
+        }
+        return twin
+
+    def start_like(self, other: Any) -> None:
+        """Copy what was not trained: the mixing weights, the whitening and the ridge regression."""
+        self.mixing_weights.copy_(other.mixing_weights)
+        for network, known in zip(self.networks, other.networks, strict=True):
+            state = known.state_dict()
+            is_solved = not known.dense.hidden
+            network.load_state_dict(
+                {k: v for k, v in state.items() if is_solved or k == "whitening"}, strict=False
+            )

@@ -15,19 +15,19 @@ from sktorch_tab._layers.tensors import remembered
 from sktorch_tab._tabular.nn.features import (
     Bag,
     Embeddings,
+    Monotone,
     OneHot,
     PiecewiseLinear,
     fold_whitening,
     squash,
     whiten,
 )
-from sktorch_tab._tabular.nn.monotone import Monotone
 
 # Some inputs: a list of positions among the numbers followed by the codes, or a range of tokens.
 Group = list[int] | range
 
 
-class Path(MemberModule):
+class TableNetwork(MemberModule):
     """A network for tables, in two halves: a sum over the inputs, and a function of that sum.
 
     Training, prediction and export run one half after the other. Importances and contributions
@@ -59,7 +59,7 @@ class Path(MemberModule):
         """Return how strongly each token acts, up to a common factor."""
         raise NotImplementedError
 
-    def level_vectors(self) -> dict[int, Tensor]:
+    def category_embeddings(self) -> dict[int, Tensor]:
         """Return the embeddings of each categorical column that has them: (codes, values)."""
         return {}
 
@@ -76,7 +76,7 @@ class Path(MemberModule):
         return self
 
 
-class FirstLayer(Path):
+class FirstLayer(TableNetwork):
     """The half of `EmbeddingMLP` that is a sum over the inputs.
 
     The piecewise-linear, plain numeric and one-hot features come first, and all members share

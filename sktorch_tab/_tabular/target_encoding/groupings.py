@@ -16,7 +16,7 @@ import pandas as pd
 
 from sktorch_tab._utils.onnx import Graph
 from sktorch_tab._utils.rows import take
-from sktorch_tab._utils.scales import are_steps
+from sktorch_tab._utils.scales import is_discrete
 from sktorch_tab._utils.serialization import stored
 
 SMOOTHING = (1.0, 20.0)  # The bounds on m.
@@ -42,12 +42,12 @@ MIN_ENTITY_VARIANCE = 0.1
 class Entities:
     """Hidden groups of rows, such as the visits of one customer in a table with no customer ID.
 
-    `numbers` gives each row's entity. `traits` are the column encoders whose values are constant
-    within an entity, such as a height and an income.
+    `numbers` gives each row's entity. `constant_columns` are the column encoders whose values are
+    constant within an entity, such as a height and an income.
     """
 
     numbers: np.ndarray
-    traits: list[int]
+    constant_columns: list[int]
 
     def units(self, duplicates: np.ndarray | None) -> np.ndarray:
         """Return validation groups that keep every second entity whole, and split the others.
@@ -83,18 +83,20 @@ def find_entities(
             continue
         if abs(pd.Series(some[a]).corr(pd.Series(some[b]), "spearman")) > MAX_CORRELATION:
             continue
-        traits = [a, b]
+        constant_columns = [a, b]
         for position, found in values.items():
             finer = _combined(entities, found)
-            if position not in traits and found.any() and finer.max() < MAX_SPLIT * count:
+            if position not in constant_columns and found.any() and finer.max() < MAX_SPLIT * count:
                 entities = finer
-                traits.append(position)
+                constant_columns.append(position)
         # Two rounded columns, such as a timetable's departure and arrival, repeat anyway.
-        is_convincing = len(traits) > 2 or not (are_steps(some[a]) or are_steps(some[b]))
+        is_convincing = len(constant_columns) > 2 or not (
+            is_discrete(some[a]) or is_discrete(some[b])
+        )
         is_convincing &= entities.max() < len(entities) / MIN_ROWS_EACH
         if is_convincing and _have_own_targets(entities, [*some.values()], target[rows]):
-            of_all_rows = reduce(_combined, (_numbered(numbers[p]) for p in traits))
-            return Entities(of_all_rows, sorted(traits))
+            of_all_rows = reduce(_combined, (_numbered(numbers[p]) for p in constant_columns))
+            return Entities(of_all_rows, sorted(constant_columns))
     return None
 
 
@@ -186,14 +188,14 @@ class Grouping:
     The groups are its categories or, given `edges`, the bins between and beyond those.
     """
 
-    reading: int
+    column_index: int
     size: int
     edges: np.ndarray | None = None
 
     @classmethod
-    def between(cls, reading: int, edges: np.ndarray) -> Self:
+    def between(cls, column_index: int, edges: np.ndarray) -> Self:
         """Return a grouping of numbers or times into bins."""
-        return cls(reading, len(edges) + 2, edges)
+        return cls(column_index, len(edges) + 2, edges)
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """Return each row's group."""
@@ -218,16 +220,16 @@ class Search:
     rows: np.ndarray  # A sample of those, on which candidates are tested.
     cross_fitting: CrossFitting | None  # That of `rows`, or None without target encoding.
     entities: Entities | None
-    has_ramps: bool  # Whether numbers get a piecewise-linear encoding.
+    is_piecewise_linear: bool  # Whether numbers get a piecewise-linear encoding.
     ranked: set[int]  # The positions of the columns whose categories are also encoded as ranks.
 
 
 def joint_groups(groupings: list[Grouping], values: dict[int, Any]) -> np.ndarray:
     """Return a number for each row's combination of groups, or 0 if it lacks one of them."""
     first, *others = groupings
-    joint = first.of(values[first.reading])
+    joint = first.of(values[first.column_index])
     for grouping in others:
-        joint = joined(joint, grouping.of(values[grouping.reading]), grouping.size)
+        joint = joined(joint, grouping.of(values[grouping.column_index]), grouping.size)
     return joint
 
 

@@ -17,10 +17,10 @@ from sktorch_tab._tabular.target_encoding.groupings import (
     Grouping,
     joined,
 )
-from sktorch_tab._utils.scales import are_steps, even_points
+from sktorch_tab._utils.scales import is_discrete, quantile_edges
 
 # With fewer categories than this, the network learns their effects well enough by itself.
-MIN_LEVELS = 20
+MIN_CATEGORIES = 20
 FINE_BINS = 255
 COARSE_BINS = 16
 MIN_ROWS_FOR_FINE_BINS = 1000
@@ -36,24 +36,24 @@ KEEP_Z = 5.0
 GROW_Z = 2.0
 
 
-def fine_keys(
-    reading: int, values: np.ndarray, cross_fitting: CrossFitting, entities: np.ndarray | None
+def fine_groupings(
+    column_index: int, values: np.ndarray, cross_fitting: CrossFitting, entities: np.ndarray | None
 ) -> list[Grouping]:
     """Return a grouping into narrow bins, if the target has steps that coarse bins would miss."""
     if len(cross_fitting.summaries) > 1 or len(values) < MIN_ROWS_FOR_FINE_BINS:
         return []
     ordered = np.sort(values[~np.isnan(values)])
-    if not len(ordered) or len(points := even_points(ordered, FINE_BINS)) < 2 * COARSE_BINS:
+    if not len(ordered) or len(points := quantile_edges(ordered, FINE_BINS)) < 2 * COARSE_BINS:
         return []
-    grouping = Grouping.between(reading, points[:-1] + np.diff(points) / 2)
+    grouping = Grouping.between(column_index, points[:-1] + np.diff(points) / 2)
     bins = grouping.of(values)
-    knots = points.searchsorted(even_points(ordered, COARSE_BINS)) + 1
+    knots = points.searchsorted(quantile_edges(ordered, COARSE_BINS)) + 1
     target = cross_fitting.summaries[0]
     residuals = _piecewise_linear_residuals(target, bins, grouping.size, knots)
     # The encoding must generalise, so the rows of an entity stay in one fold. So do the rows that
     # share a value, unless the values are discrete steps that new rows will have too.
     groups = np.arange(len(values)) if entities is None else entities
-    if not are_steps(ordered):
+    if not is_discrete(ordered):
         groups = pd.factorize(values, use_na_sentinel=False)[0]
     folds = cross_fitting.folds[np.unique(groups, return_index=True)[1]][groups]
     refolded = CrossFitting([residuals], cross_fitting.weights, folds)
@@ -77,7 +77,7 @@ def _piecewise_linear_residuals(
     return target - (basis @ weights)[bins]
 
 
-def key_combinations(
+def best_combinations(
     groupings: list[Grouping], read: dict[int, np.ndarray], cross_fitting: CrossFitting
 ) -> list[list[Grouping]]:
     """Return the combinations of groupings whose joint target encoding adds the most.
@@ -90,15 +90,15 @@ def key_combinations(
 
     def is_allowed(members: tuple[int, ...]) -> bool:
         sizes = [groupings[i].size for i in members]
-        is_varied = len({groupings[i].reading for i in members}) == len(members)
-        return is_varied and max(sizes) > MIN_LEVELS and prod(sizes) <= np.iinfo(np.int64).max
+        is_varied = len({groupings[i].column_index for i in members}) == len(members)
+        return is_varied and max(sizes) > MIN_CATEGORIES and prod(sizes) <= np.iinfo(np.int64).max
 
     untried: list[tuple[int, ...]] = [*filter(is_allowed, combinations(range(len(groupings)), 2))]
     if not untried:
         return []
     n_summaries = 2 if 2 * len(cross_fitting.folds) <= MAX_SEARCHED_VALUES else 1
     searched = replace(cross_fitting, summaries=cross_fitting.summaries[:n_summaries])
-    groups = [grouping.of(read[grouping.reading]) for grouping in groupings]
+    groups = [grouping.of(read[grouping.column_index]) for grouping in groupings]
 
     def means(members: tuple[int, ...]) -> list[np.ndarray]:
         joint = groups[members[0]]

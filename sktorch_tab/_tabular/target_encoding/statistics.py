@@ -79,20 +79,20 @@ class Statistics:
                 knots.append(_spaced(scale.knots))
         return cls(keys, known[is_kept], np.array(tables, np.float32), names, knots), series
 
-    def blocks(self, readings: Sequence[Column]) -> list[Block]:
+    def blocks(self, column_encoders: Sequence[Column]) -> list[Block]:
         """Return one block for each statistic."""
-        columns = tuple(readings[key.reading].position for key in self.keys)
+        columns = tuple(column_encoders[key.column_index].position for key in self.keys)
         prefix = {1: "", 2: "pair "}.get(len(self.keys), "combination ")
         labels = [name if name == COUNT else f"{prefix}target encoding" for name in self.names]
         each = zip(labels, self.knots, strict=True)
-        return [NumberBlock(name, columns, k, is_target_mean=name != COUNT) for name, k in each]
+        return [NumberBlock(name, columns, k, is_target_encoding=name != COUNT) for name, k in each]
 
     def encode(self, read: dict[int, Any]) -> np.ndarray:
         """Return the values for new rows, of shape (statistics, rows)."""
-        if len(read[self.keys[0].reading]) != 1:
+        if len(read[self.keys[0].column_index]) != 1:
             return self.table[:, self._places(read)]
         # For a single row, scalars are several times as fast as arrays.
-        row = {key.reading: read[key.reading][0] for key in self.keys}
+        row = {key.column_index: read[key.column_index][0] for key in self.keys}
         return self.table[:, self._places(row), None]
 
     def _places(self, read: dict[int, Any]) -> np.ndarray:
@@ -104,7 +104,7 @@ class Statistics:
 
     def onnx_encode(self, graph: Graph, read: dict[int, str]) -> list[str]:
         """Return what `encode` gives, each of shape (rows, 1)."""
-        joint, *others = (key.to_onnx(graph, read[key.reading]) for key in self.keys)
+        joint, *others = (key.to_onnx(graph, read[key.column_index]) for key in self.keys)
         for key, groups in zip(self.keys[1:], others, strict=True):
             joint = graph("Add", graph("Mul", joint, key.size), groups)
         places = graph.look_up(joint, self.known.astype(np.int64), range(len(self.known)), 0)

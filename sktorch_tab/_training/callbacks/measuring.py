@@ -42,12 +42,12 @@ class Validation:
 
     lowest: np.ndarray | None = None
 
-    def evaluate(self, head: Any, outputs: Tensor, held: EncodedRows) -> tuple[float, bool]:
+    def evaluate(self, head: Any, outputs: Tensor, held_out: EncodedRows) -> tuple[float, bool]:
         """Return the loss of `outputs`, (outputs, rows), and whether it counts as the best."""
-        weights = held.evidence
+        weights = held_out.sample_weights
         # The best of a few temperatures is used, as calibration will mend overconfidence later.
         temperatures = outputs.new_tensor(head.trial_temperatures)[:, None, None]
-        trials = head.losses(outputs / temperatures, torch.from_numpy(held.y), 0.0).numpy()
+        trials = head.losses(outputs / temperatures, torch.from_numpy(held_out.y), 0.0).numpy()
         losses = min(trials, key=weights.mean)
         rise = losses - (losses if self.lowest is None else self.lowest)
         if weights.mean(rise) <= 0:
@@ -148,20 +148,20 @@ class Measure(Callback):
         if self.uncounted_:
             outputs, targets = map(torch.cat, zip(*self.uncounted_, strict=True))
             self.uncounted_.clear()
-            if (hits := net.criterion_.head.hits(outputs, targets)) is not None:
-                self.hits_.append(hits)
+            if (n_correct := net.criterion_.head.n_correct(outputs, targets)) is not None:
+                self.hits_.append(n_correct)
 
-    def _record_held_out(self, net: Any, held: EncodedRows) -> None:
+    def _record_held_out(self, net: Any, held_out: EncodedRows) -> None:
         head = net.criterion_.head
         if self.combine:
             outputs = self.combine(self.sub_models.outputs_)
-            self._record(net, "valid_loss", *self.validation_.evaluate(head, outputs, held))
+            self._record(net, "valid_loss", *self.validation_.evaluate(head, outputs, held_out))
         else:
             *_, outputs = self.sub_models.outputs_.values()
             *_, metrics = self.sub_models.metrics_.values()
             self._record(net, "valid_loss", metrics.valid_loss, metrics.is_best)
-        if (hits := head.hits(outputs.T, torch.from_numpy(held.y))) is not None:
-            self._record(net, "valid_acc", int(hits) / len(held))
+        if (n_correct := head.n_correct(outputs.T, torch.from_numpy(held_out.y))) is not None:
+            self._record(net, "valid_acc", int(n_correct) / len(held_out))
         if self.score:
             score = self.score(outputs.T.numpy())
             # Between epochs with the same score, such as an F1 that is still 0, the loss decides.
@@ -206,9 +206,11 @@ def record_solution(net: Any, seconds: float, **predictions: Predictions | None)
     for name, rows in predictions.items():
         if rows:
             history.record(f"{name}_loss", head.mean_loss(rows))
-            hits = head.hits(torch.from_numpy(rows.outputs), torch.from_numpy(rows.targets))
-            if hits is not None:
-                history.record(f"{name}_acc", int(hits) / len(rows.targets))
+            n_correct = head.n_correct(
+                torch.from_numpy(rows.outputs), torch.from_numpy(rows.targets)
+            )
+            if n_correct is not None:
+                history.record(f"{name}_acc", int(n_correct) / len(rows.targets))
     history.record("lr", 0.0)
     history.record("dur", seconds)
     if net.verbose:

@@ -36,26 +36,26 @@ class Mixer:
         n_rows * loss(exp(s) * sum(w[k] * outputs[k])) - PRIOR * sum(log(w[k])) + s**2
 
     `fixed` has the held-out outputs of the sub-models that were solved in closed form, by their
-    index. They get no weight unless they earn `min_fixed_share` together. A trained sub-model's
-    weight is too low if it is under `min_share` times the mean weight.
+    index. They get no weight unless they earn `min_fixed_weight` together. A trained sub-model's
+    weight is too low if it is under `min_weight` times the mean weight.
     """
 
     def __init__(
         self,
-        held: EncodedRows,
+        held_out: EncodedRows,
         n_outputs: int,
         fixed: dict[int, Tensor],
-        min_share: float = 0.0,
-        min_fixed_share: float = 0.0,
+        min_weight: float = 0.0,
+        min_fixed_weight: float = 0.0,
     ) -> None:
         self.fixed = fixed
-        self.min_share = min_share
-        self.min_fixed_share = min_fixed_share
-        self.n_rows = held.evidence.n_rows
+        self.min_weight = min_weight
+        self.min_fixed_weight = min_fixed_weight
+        self.n_rows = held_out.sample_weights.n_rows
         n_sampled = max(SAMPLE_VALUES // n_outputs, MIN_SAMPLE_ROWS)
-        self.rows = np.sort(np.random.default_rng(0).permutation(len(held))[:n_sampled])
-        self.targets = held.y[self.rows]
-        self.sample_weights = held.sample_weights_at(held.positions[self.rows])
+        self.rows = np.sort(np.random.default_rng(0).permutation(len(held_out))[:n_sampled])
+        self.targets = held_out.y[self.rows]
+        self.sample_weights = held_out.sample_weights_at(held_out.positions[self.rows])
         self.logits: dict[int, float] = {}
         self.log_scale = 0.0
         self.weights: dict[int, float] = {}
@@ -63,14 +63,14 @@ class Mixer:
 
     def update(self, head: Any, trained: dict[int, Tensor], may_drop: bool) -> None:
         """Set `weights`, given the trained sub-models' outputs. It omits those that are dropped."""
-        weights = self.best_shares(head, trained | self.fixed)
-        if 0 < sum(weights[index] for index in self.fixed) < self.min_fixed_share:
-            weights = self.best_shares(head, trained)
+        weights = self.best_weights(head, trained | self.fixed)
+        if 0 < sum(weights[index] for index in self.fixed) < self.min_fixed_weight:
+            weights = self.best_weights(head, trained)
             if may_drop:
                 self.fixed = {}
         highest = max(weights[index] for index in trained)
         for index in trained:
-            is_low = weights[index] < self.min_share / len(weights)
+            is_low = weights[index] < self.min_weight / len(weights)
             self.low_epochs[index] = self.low_epochs[index] + 1 if is_low else 0
             if may_drop and self.low_epochs[index] >= DROP_PATIENCE and weights[index] != highest:
                 del weights[index]
@@ -82,7 +82,7 @@ class Mixer:
         outputs = trained | self.fixed
         return sum(weight * outputs[index] for index, weight in self.weights.items())
 
-    def best_shares(self, head: Any, each: dict[int, Tensor]) -> dict[int, float]:
+    def best_weights(self, head: Any, each: dict[int, Tensor]) -> dict[int, float]:
         """Return the best weight of each sub-model, given its held-out outputs: (outputs, rows)."""
         if len(each) == 1:
             return dict.fromkeys(each, 1.0)
@@ -128,4 +128,6 @@ class Reweight(Callback):
         self.mixer.update(net.criterion_.head, self.sub_models.outputs_, net.progress >= DROP_FROM)
         weights = self.mixer.weights
         module.active = [index for index in module.active if index in weights]
-        module.shares.copy_(torch.tensor([weights.get(k, 0.0) for k in range(len(module.shares))]))
+        module.mixing_weights.copy_(
+            torch.tensor([weights.get(k, 0.0) for k in range(len(module.mixing_weights))])
+        )

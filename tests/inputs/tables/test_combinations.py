@@ -8,7 +8,7 @@ from onnxruntime import InferenceSession
 from sktorch_tab import load, save, to_onnx
 from sktorch_tab._tabular.columns.column import EncodingOptions
 from sktorch_tab._tabular.target_encoding.groupings import CrossFitting, Grouping
-from sktorch_tab._tabular.target_encoding.search import key_combinations
+from sktorch_tab._tabular.target_encoding.search import best_combinations
 from sktorch_tab._tabular.target_encoding.statistics import Statistics
 
 N_ROWS = 6000
@@ -26,8 +26,8 @@ def supervised(*summaries):
 
 
 def found(read, *summaries, size=30):
-    chosen = key_combinations([Grouping(i, size) for i in read], read, supervised(*summaries))
-    return [[key.reading for key in keys] for keys in chosen]
+    chosen = best_combinations([Grouping(i, size) for i in read], read, supervised(*summaries))
+    return [[key.column_index for key in keys] for keys in chosen]
 
 
 @pytest.mark.parametrize("sizes", [(25, 6), (25, 6, 4), (22, 3, 3, 3)])

@@ -65,12 +65,14 @@ def test_what_is_in_doubt_or_only_near_stays_unseen(levels, other):
 
 def test_a_dropped_level_stays_apart_from_its_lookalike():
     X = frame_of(["AB", "CD"] * 20 + ["ab", *(f"id{i}" for i in range(99))])
-    reading = regressor(max_epochs=1).fit(X, np.arange(140))._encoder.readings[0]
+    reading = regressor(max_epochs=1).fit(X, np.arange(140))._encoder.column_encoders[0]
     assert reading.read(pd.Series(["AB", "ab", "cd"])).tolist() == [1, 0, 2]
 
 
 def test_an_older_model_matches_as_it_did():
-    reading = replace(fitted(["a", "b"])._encoder.readings[0], levels=["a", "b'c'"], exact=None)
+    reading = replace(
+        fitted(["a", "b"])._encoder.column_encoders[0], levels=["a", "b'c'"], exact=None
+    )
     assert reading.read(pd.Series(["a", "A", b"a", b"c"])).tolist() == [1, 0, 0, 2]
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from sktorch_tab import TabularClassifier
-from sktorch_tab._io.legacy.records import LettersTextColumn
+from sktorch_tab._io.legacy.format2 import LettersTextColumn
 from sktorch_tab._tabular.parsing.tokens import all_words, word_patterns
 
 LATIN = [a + b for a in "bdgkm" for b in "aeio"]

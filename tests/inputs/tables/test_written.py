@@ -249,7 +249,7 @@ def test_race_times_and_negative_spans():
 
 def test_format_1_reads_as_it_did():
     with warnings.catch_warnings(action="ignore"):
-        price, share, born, *_ = load(FIXTURES / "v1/written.skops")._encoder.readings
+        price, share, born, *_ = load(FIXTURES / "v1/written.skops")._encoder.column_encoders
     with pytest.warns(UserWarning, match="counts as missing"):
         found = price.read(column_of(["€1,200.5", "5k", "(5)", "1-3", "USD 5", "5 kg", "5+"]))
     assert_array_equal(found, [1200.5, *[np.nan] * 6])
