@@ -30,8 +30,8 @@ def normal_effort(**changes):
 # matters only where the default fit shows that it finds something.
 SEARCHES = {
     "linear sub-model": ("_tabular.sub_models._can_be_solved", False),
-    "fine intervals": ("_tabular.columns.quantity.fine_keys", []),
-    "combinations": ("_tabular.schema.key_combinations", []),
+    "fine intervals": ("_tabular.columns.quantity.fine_groupings", []),
+    "combinations": ("_tabular.schema.best_combinations", []),
     "entity guess": ("_tabular.schema.find_entities", None),
     "calibration curve": ("_heads.calibration.CalibrationCurve.learn", None),
 }
@@ -40,8 +40,8 @@ SWITCHES = {
     "stretching schedule": [normal_effort(stretch=1)],
     "adaptive dropout": [{"dropout": 0.1}],
     "adaptive decay and gate pull": [
-        setting("_training.callbacks.regularization.DECAY_PER_NOISE", 0),
-        setting("_training.callbacks.regularization.GROWTH", 0),
+        setting("_training.callbacks.schedule.DECAY_PER_NOISE", 0),
+        setting("_training.callbacks.schedule.GROWTH", 0),
     ],
     "dropping sub-models": [normal_effort(min_weight=0)],
     "patience and best epoch": [

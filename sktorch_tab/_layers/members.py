@@ -328,10 +328,9 @@ class Blend(MemberModule):
         if len(self.active) == 1:
             return outputs[0]
         # Indexing with the list would copy it to the GPU, and wait for that in each step.
-        shares = torch.stack([self.mixing_weights[index] for index in self.active]).to(
-            outputs.dtype
-        )
-        return (shares / shares.sum() @ outputs.view(len(shares), -1)).view(outputs.shape[1:])
+        weights = torch.stack([self.mixing_weights[index] for index in self.active])
+        weights = weights.to(outputs.dtype)
+        return (weights / weights.sum() @ outputs.view(len(weights), -1)).view(outputs.shape[1:])
 
     def member_outputs(self, X: Tensor, *, members: slice = ALL, **inputs: Tensor) -> Tensor:
         # The sub-models run one after another, so that each one's activations stay in the cache.
