@@ -195,7 +195,7 @@ class ErrorModel:
 
         model = fit(rows[::step])
         draws = errors.copy()
-        # In-sample draws would give intervals that are too narrow, so they are cross-fitted.
+        # Errors normalised in-sample would give too narrow intervals, so they are cross-fitted.
         for fold in range(N_FOLDS if model.all_terms else 0):
             is_own = originals % N_FOLDS == fold
             own = [values[is_own] for values in covariates]

@@ -46,7 +46,7 @@ DROPOUT = 0.2
 SMOOTHING = 0.1
 BATCH_SIZE = 24
 LARGEST_BATCH = 64
-# The budget is in updates. Beyond a small set's total of time steps, it grows with their root.
+# Optimizer steps. Above `SMALL_SET` time steps in all, they grow with that total's square root.
 MIN_UPDATES = 250
 SMALL_SET = 15_000
 MIN_EPOCHS = 5

@@ -301,10 +301,10 @@ def _by_name(item: Any, row: int, names: Sequence[str], channels: str) -> Any:
         )
     if repeated := [name for name in names if own.count(name) > 1]:
         raise ValueError(f"Sequence {row} of X has several channels named {repeated[0]!r}.")
-    places = [own.index(name) for name in names]
+    indices = [own.index(name) for name in names]
     if isinstance(item, pd.DataFrame):
-        return item.take(places, axis=0 if channels == "first" else 1)
-    return nw.from_native(item, eager_only=True)[:, places].to_numpy()
+        return item.take(indices, axis=0 if channels == "first" else 1)
+    return nw.from_native(item, eager_only=True)[:, indices].to_numpy()
 
 
 def _from_list(items: list[Any], channels: str) -> Ragged:

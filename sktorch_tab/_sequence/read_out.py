@@ -51,7 +51,7 @@ MAX_LAST = 16
 MAX_SUMMARY_VALUES = 512
 # The exact solution takes cubic time in the rows, so further rows go to `FoldedRidge`.
 EXACT_ROWS = 1500
-VIEW_ROWS = 600  # The rows on which the weights of the views are chosen.
+VIEW_ROWS = 600  # The rows used to fit one weight for each view, which is a group of features.
 VALIDATION_ROWS = 2000  # The rows on which `FoldedRidge` is validated.
 CHUNK_ROWS = 1000
 N_FOLDS = 5

@@ -53,12 +53,12 @@ SHORTER = 0.75
 # The batch size by the number of rows, interpolated. An epoch has 14 batches until they hold 512
 # rows, then more of those until it has 128, and from there on the batches grow again.
 BATCH_SIZES = {14 * 16: 16, 14 * 512: 512, 128 * 512: 512, 128 * 2048: 2048}
-# With more batches an epoch than this, the epochs, the rate and the decay fall with their root.
+# Above this many batches an epoch, epochs, learning rate and weight decay go as 1/sqrt(batches).
 FULL_RATE_BATCHES = 32
 # With this many rows for each weight, a linear model has nothing to overfit.
 AMPLE_ROWS = 20
-# A uniform target spans the root of 12 deviations. So does one that follows a single uniform
-# column in a line, over that column's range.
+# A target that is linear in one uniform column changes by sqrt(12) standard deviations over that
+# column's range.
 RANGE_DEVIATIONS = 3.5
 # Beyond its range, even a column that did not matter counts as having this much of the importance.
 MIN_IMPORTANCE = 0.001

@@ -86,9 +86,9 @@ class TabularEstimator(TabularParameters, NeuralEstimator):
 
     def _check_labels(self, labels: pd.Index) -> None:
         """scikit-learn checks the order of the columns only where their names are text."""
-        places = {str(label): place for place, label in enumerate(labels)}
+        indices = {str(label): index for index, label in enumerate(labels)}
         for column in self._encoder.used.values() if self.__sklearn_is_fitted__() else ():
-            if places.get(str(column.name), column.position) != column.position:
+            if indices.get(str(column.name), column.position) != column.position:
                 raise ValueError(
                     f"Column {column.name} was at position {column.position} in fit. The "
                     "columns must be in the same order as they were in fit."
@@ -132,19 +132,19 @@ class _TablePredictor(TabularEstimator):
         values = np.empty((rows.shape[0], len(usual.baseline), len(labels) + 1))
         values[..., -1] = usual.baseline
         for part in model.parts(rows):
-            places = np.arange(len(values))[part.rows]
+            indices = np.arange(len(values))[part.rows]
             own = usual
             outputs = part.outputs
             if part.is_forecast:
                 own = Explainer(model.forecast_net.module_, *known) if model.forecast_net else usual
                 outputs = module_outputs(own.module, part.inputs, model.device)
             for chunk, contributions in own.chunks(part.inputs, outputs):
-                values[places[chunk], :, :-1] = contributions
+                values[indices[chunk], :, :-1] = contributions
             if part.is_forecast and model.forecast:
                 # The level and the trend are added outside the network, and belong to the time.
                 time = self._encoder.column_encoders[model.forecast.column_index].position
                 level = totals(model.head, part.outputs) - totals(model.head, outputs)
-                values[places, :, time] += level + own.baseline - usual.baseline
+                values[indices, :, time] += level + own.baseline - usual.baseline
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         return as_frame(values, model.head, labels, index)
 

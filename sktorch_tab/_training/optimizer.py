@@ -8,16 +8,16 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 # Each rule's multiple of the learning rate. It is not part of a group's "lr", because a scheduler
-# would overwrite it there. "quick" serves monotone units. "read-out" and "level" serve the
-# weights and the intercept of the linear layer on top of the sequence kernels.
+# would overwrite it there. "read-out" and "intercept" are for the weights and the bias of the
+# linear layer on top of the sequence kernels.
 RATES = {
     "adam": 1.0,
     "adamw": 1.0,
     "muon": 20.0,
     "gate": 10.0,
-    "quick": 5.0,
+    "monotone": 5.0,
     "read-out": 25.0,
-    "level": 150.0,
+    "intercept": 150.0,
 }
 # Each step shrinks an input gate towards zero by this multiple of its learning rate.
 GATE_L1 = 0.015

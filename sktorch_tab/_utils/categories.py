@@ -85,15 +85,15 @@ class CategoryIndex:
     def __init__(self, categories: list[str], exact: list[str] | None) -> None:
         self.categories = categories
         self.exact = None if exact is None else set(exact)
-        self._places = {category: place for place, category in enumerate(categories, 1)}
+        self._places = {category: index for index, category in enumerate(categories, 1)}
 
     def find(self, value: Any) -> int:
         """Return the number of the category, or 0 for none."""
         if self.exact is None:
             return self._places.get(undecoded_key(value), 0)
         key = category_key(value)
-        if place := self._places.get(key):
-            return place
+        if index := self._places.get(key):
+            return index
         for form in _forms(key, is_known=False):
             if found := self._by_form.get(form):
                 is_unambiguous = len(found) == 1 and found[0] not in self.exact
@@ -112,8 +112,8 @@ class CategoryIndex:
 def exact_categories(kept: list[str], dropped: Iterable[str]) -> list[str]:
     """Return the kept categories that a dropped one would match, and which so must be exact."""
     index = CategoryIndex(kept, [])
-    places = {index.find(category) for category in dropped} if kept else set()
-    return [kept[place - 1] for place in sorted(places - {0})]
+    indices = {index.find(category) for category in dropped} if kept else set()
+    return [kept[place - 1] for place in sorted(indices - {0})]
 
 
 def number_in(category: str) -> float | None:

@@ -105,7 +105,7 @@ def find_duplicates(columns: Sequence[np.ndarray], targets: np.ndarray) -> np.nd
     # Chance never repeats a whole sequence or image.
     if all(values.dtype != np.uint64 for values in columns):
         attributes = find_attributes(dict(enumerate(columns)), outcomes)
-        free = [values for place, values in enumerate(columns) if place not in attributes]
+        free = [values for index, values in enumerate(columns) if index not in attributes]
         is_independent |= _expected_by_chance(free, size) >= CHANCE_FRACTION * size
         is_independent |= (size >= NOISY_ROWS) & (_spans(equal, targets) > NOISY_SPAN)
     # If targets are noisy, equal rows whose exact target no other row has are still duplicates.

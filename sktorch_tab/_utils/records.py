@@ -129,19 +129,19 @@ def _is_row(series: pd.Series, labels: Sequence[Any]) -> bool:
 
 def _from_rows(rows: Sequence[Any], labels: Sequence[Any] | None) -> pd.DataFrame:
     records = []
-    for place, row in enumerate(rows):
+    for index, row in enumerate(rows):
         if not isinstance(row, Mapping | pd.Series):
-            raise TypeError(f"X mixes records with a {type(row).__name__}, at position {place}.")
+            raise TypeError(f"X mixes records with a {type(row).__name__}, at position {index}.")
         if isinstance(row, pd.Series) and not row.index.is_unique:
             repeated = row.index[row.index.duplicated()].unique().tolist()
-            raise ValueError(f"Record {place} of X repeats the keys {repeated[:_SHOWN]}.")
+            raise ValueError(f"Record {index} of X repeats the keys {repeated[:_SHOWN]}.")
         records.append(dict(row.items()) if isinstance(row, pd.Series) else row)
     if labels is None:
         labels = list(dict.fromkeys(chain.from_iterable(records)))
     wanted = set(labels)
-    for place, record in enumerate(records):
+    for index, record in enumerate(records):
         if not record.keys() >= wanted:
-            raise _lacking(f"Record {place} of X", record, labels)
+            raise _lacking(f"Record {index} of X", record, labels)
     return pd.DataFrame({label: _exact([row[label] for row in records]) for label in labels})
 
 

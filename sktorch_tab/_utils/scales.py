@@ -152,8 +152,8 @@ def quantile_edges(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     other_rows = len(ordered) - (np.cumsum(commonest) - commonest)
     rows_per_bin = (other_rows / np.arange(n_bins, 0, -1)).min()
     ends = np.cumsum(np.minimum(counts, rows_per_bin))
-    places = ends.searchsorted(np.linspace(0, ends[-1], n_bins + 1)[1:-1])
-    return ordered[starts[np.unique(np.r_[0, places, len(starts) - 1])]]
+    indices = ends.searchsorted(np.linspace(0, ends[-1], n_bins + 1)[1:-1])
+    return ordered[starts[np.unique(np.r_[0, indices, len(starts) - 1])]]
 
 
 def winsorized(values: np.ndarray, weights: np.ndarray | None, lengths: np.ndarray) -> np.ndarray:
@@ -183,9 +183,9 @@ def winsorized(values: np.ndarray, weights: np.ndarray | None, lengths: np.ndarr
 
 
 def _are_sentinels(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    places = np.unique(values, return_inverse=True)[1]
-    totals = np.bincount(places, weights)
-    return (totals >= _SENTINEL_FRACTION * totals.sum())[places]
+    indices = np.unique(values, return_inverse=True)[1]
+    totals = np.bincount(indices, weights)
+    return (totals >= _SENTINEL_FRACTION * totals.sum())[indices]
 
 
 def _typical_outlier_distance(

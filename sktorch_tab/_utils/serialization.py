@@ -60,7 +60,7 @@ def _signature(receiver: type) -> tuple[dict[str, Any], set[str]]:
 
 @cache
 def _test(hint: Any) -> Callable[[Any], bool]:
-    """Return the test for one annotation, made once because lists of levels can be long."""
+    """Return a type check for one annotation. It is cached, as lists of categories can be long."""
     origin, parts = get_origin(hint), get_args(hint)
     tests = [_test(part) for part in parts if part is not Ellipsis]
     if hint is Any:

@@ -181,7 +181,7 @@ class ConvNet(MemberModule):
         widths = [n_channels, *conv_channels]
         # The layers with stride 2 are spread evenly over the depth.
         halvings = n_halvings(size, grid) if pooling else 0
-        strided = {place * len(conv_channels) // halvings for place in range(halvings)}
+        strided = {index * len(conv_channels) // halvings for index in range(halvings)}
         self.convs = nn.ModuleList()
         self.norms = nn.ModuleList()
         for depth, (n_in, n_out) in enumerate(pairwise(widths)):

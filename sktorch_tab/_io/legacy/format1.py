@@ -1,6 +1,6 @@
 """Format 1, read as the records of the present format.
 
-Format 1 left some things to the code of its day. They are written out here, and never change.
+Format 1 did not store some constants. Their values at that time are kept here, and must not change.
 """
 
 from typing import Any
@@ -140,7 +140,7 @@ def _head(old: _Part, errors: Any) -> Any:
 
 
 def _table(old: _Part, names: Any, n_columns: int) -> Any:
-    """The readings are put in the order of their columns, which was that of the features."""
+    """Build the column encoders in column order, which was format 1's order of features."""
     quantities, levels = (
         {part["position"]: part for part in old[name]} for name in ("quantities", "levels")
     )

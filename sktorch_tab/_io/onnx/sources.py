@@ -75,12 +75,12 @@ def match_categories(graph: Graph, column: str, categories: list[str]) -> str:
     """Return each value's position in `categories`, or their number. Extra spaces are ignored."""
     lengths = [category.count(" ") + 1 for category in categories]
     limit = max([MAX_WORDS, *sorted(lengths)[:-MAX_PATTERNS]])
-    short = {place: categories[place] for place, length in enumerate(lengths) if length <= limit}
+    short = {index: categories[index] for index, length in enumerate(lengths) if length <= limit}
     found = _match_words(graph, column, short, len(categories))
-    for place in sorted(set(range(len(categories))) - short.keys()):
-        pattern = " +".join(map(re.escape, categories[place].split(" ")))
+    for index in sorted(set(range(len(categories))) - short.keys()):
+        pattern = " +".join(map(re.escape, categories[index].split(" ")))
         is_it = graph("RegexFullMatch", graph("Unsqueeze", column, [1]), pattern=f" *{pattern} *")
-        found = graph("Where", is_it, [place], found)
+        found = graph("Where", is_it, [index], found)
     return found
 
 
@@ -224,7 +224,7 @@ def raw_sources(model: Any, steps: list[Any]) -> list[RawSource]:
         if [type(step) for step in chain] not in _BRANCHES:
             raise cannot_express(branch)
         sources += [
-            RawSource(column, place, chain) for place, column in enumerate(branch.feature_names_in_)
+            RawSource(column, index, chain) for index, column in enumerate(branch.feature_names_in_)
         ]
     if not len(sources) == len({source.name for source in sources}) == model.n_features_in_:
         raise cannot_express(preprocess)

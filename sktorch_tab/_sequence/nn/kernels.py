@@ -397,7 +397,7 @@ class SequenceMixture(Blend):
     def optimizer_groups(cls, arguments: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         learnt = [(f"networks.1.{names}", {"rule": rule}) for names, rule in BiLSTM.rules]
         return [
-            ("networks.0.*.bias", {"rule": "level"}),
+            ("networks.0.*.bias", {"rule": "intercept"}),
             ("networks.0.*", {"rule": "read-out"}),
             *learnt,
         ]

@@ -120,9 +120,9 @@ def importances(
     each pair is weighted by the inverse of its chance to be drawn (importance sampling).
     """
     inputs_of: dict[int, list[int]] = {}
-    for place, block in enumerate(layout.dense):
+    for index, block in enumerate(layout.dense):
         for column in block.columns:
-            inputs_of.setdefault(column, []).append(place)
+            inputs_of.setdefault(column, []).append(index)
     groups: list[Group] = [*inputs_of.values(), *layout.token_ranges]
     n_pairs = int(np.clip(MAX_CELLS // max(len(inputs_of), 1), *PAIRS_RANGE))
     n_pairs = min(n_pairs, MAX_PAIRS_A_ROW * len(rows)) // len(rows.parts) + 1
@@ -223,17 +223,17 @@ def onnx_is_unknown(graph: Graph, values: str, is_categorical: bool) -> str:
 def unknown_counts(read: dict[int, Any]) -> dict[int, int]:
     """Count the unknown values of each column encoder that gives one value a row."""
     return {
-        place: int(is_unknown(values).sum())
-        for place, values in read.items()
+        index: int(is_unknown(values).sum())
+        for index, values in read.items()
         if isinstance(values, np.ndarray)
     }
 
 
-def blank_row(encoder: TableEncoder, table: Any, places: dict[int, int]) -> Inputs:
-    """Return the inputs for one row of `table`, with the encoders at `places` set to unknown."""
-    read = {place: r.read_quietly(r.take(table[:1])) for place, r in encoder.used.items()}
-    for place in places:
-        read[place] = np.full_like(read[place], np.nan if read[place].dtype.kind == "f" else 0)
+def blank_row(encoder: TableEncoder, table: Any, unknown: dict[int, int]) -> Inputs:
+    """Return the inputs for one row of `table`, with the column encoders in `unknown` blanked."""
+    read = {index: r.read_quietly(r.take(table[:1])) for index, r in encoder.used.items()}
+    for index in unknown:
+        read[index] = np.full_like(read[index], np.nan if read[index].dtype.kind == "f" else 0)
     return encoder.inputs_of(read, 1)
 
 
@@ -253,7 +253,7 @@ def unknown_deviations(
     square change of the outputs is measured. Intervals add it to their width in quadrature.
     """
     firsts = {
-        encoder.column_encoders[place].position: place for place in sorted(counts, reverse=True)
+        encoder.column_encoders[index].position: index for index in sorted(counts, reverse=True)
     }
     columns = [c for c in firsts if importances[c] > 0 and counts[firsts[c]] < ENOUGH_UNKNOWN]
     columns = sorted(columns, key=lambda column: -importances[column])[:MAX_COLUMNS]
@@ -264,15 +264,15 @@ def unknown_deviations(
     for name, blocks in arrays.items():
         samples = np.split(repeated[name], len(columns) + 1)
         for values, column in zip(samples, columns, strict=False):
-            own = [place for place, block in enumerate(blocks) if column in block.columns]
+            own = [index for index, block in enumerate(blocks) if column in block.columns]
             values[:, own] = blank[name][:, own]
     *blanked, usual = np.split(module_outputs(module, repeated, "cpu"), len(columns) + 1)
     deviations = {}
     for column, outputs in zip(columns, blanked, strict=True):
-        place = firsts[column]
-        variance = ((outputs - usual) ** 2).mean(0) * (1 - counts[place] / ENOUGH_UNKNOWN)
+        index = firsts[column]
+        variance = ((outputs - usual) ** 2).mean(0) * (1 - counts[index] / ENOUGH_UNKNOWN)
         # n known effects vary by (n - 1) / n around their mean, but a new one by (n + 1) / n.
-        if (n_known := len(encoder.column_encoders[place].known_categories())) > 1:
+        if (n_known := len(encoder.column_encoders[index].known_categories())) > 1:
             variance *= (n_known + 1) / (n_known - 1)
-        deviations[place] = np.sqrt(variance)
+        deviations[index] = np.sqrt(variance)
     return deviations

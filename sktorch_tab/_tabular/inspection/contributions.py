@@ -68,8 +68,8 @@ class Explainer:
         self.head = head
         self.n_columns = n_columns
         inputs_of: dict[tuple[int, ...], list[int]] = {}
-        for place, block in enumerate(layout.dense):
-            inputs_of.setdefault(block.columns, []).append(place)
+        for index, block in enumerate(layout.dense):
+            inputs_of.setdefault(block.columns, []).append(index)
         self.groups = list(inputs_of.values())
         self.owners = list(inputs_of)  # The raw columns that each group of inputs comes from.
         self.token_columns = np.concatenate([[], *(b.columns for b in layout.tokens)]).astype(int)
@@ -206,10 +206,10 @@ def _quantiles(knots: Sequence[float], ranks: np.ndarray) -> np.ndarray:
     points = np.union1d(points, 0)
     below = points[points <= 0]
     above = points[points >= 0]
-    places = np.r_[np.linspace(-1, 0, len(below)), np.linspace(0, 1, len(above))]
+    indices = np.r_[np.linspace(-1, 0, len(below)), np.linspace(0, 1, len(above))]
     # If the median is the lowest or highest value, as for rare counts, most rows lie close to it.
     power = THINNING if min(len(below), len(above)) == 1 else 1
-    return np.interp((2 * ranks - 1) ** power, places, np.r_[below, above])
+    return np.interp((2 * ranks - 1) ** power, indices, np.r_[below, above])
 
 
 def as_frame(values: np.ndarray, head: Head, labels: Sequence[Any], index: Any) -> pd.DataFrame:

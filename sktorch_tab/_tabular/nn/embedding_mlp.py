@@ -97,7 +97,7 @@ class EmbeddingMLP(FirstLayer):
     torch.Size([2, 3])
     """
 
-    rules: ClassVar = [("gate", "gate"), ("monotone.*", "quick"), *MemberModule.rules]
+    rules: ClassVar = [("gate", "gate"), ("monotone.*", "monotone"), *MemberModule.rules]
     # Set in a copy that is to predict many rows.
     _looked_up: LookedUp | None = None
 

@@ -227,7 +227,7 @@ def _pattern(shape: str) -> str:
     for before, run, other in re.findall(r"([a-z]?)(\d+)|(.)", shape):
         if other:
             parts.append(" +" if other == " " else re.escape(other))
-        elif before and len(run) == 1:  # A shape keeps the digit of "m2".
+        elif before and len(run) == 1:  # The digit in "m2" is part of the unit.
             parts.append(before + run)
         else:
             parts.append(before + run[0].replace("1", "[1-9]") + "[0-9]" * (len(run) - 1))

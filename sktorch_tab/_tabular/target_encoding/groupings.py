@@ -19,7 +19,7 @@ from sktorch_tab._utils.rows import take
 from sktorch_tab._utils.scales import is_discrete
 from sktorch_tab._utils.serialization import stored
 
-SMOOTHING = (1.0, 20.0)  # The bounds on m.
+SMOOTHING = (1.0, 20.0)  # Bounds on m, the overall mean's weight in an encoding, in rows.
 # A group of one row would reveal that row: its values in the group's number, and its target.
 MIN_GROUP_ROWS = 2
 # A column may identify entities if it has this many distinct values, with enough rows for each.

@@ -104,8 +104,8 @@ def best_combinations(
         joint = groups[members[0]]
         for i in members[1:]:
             joint = joined(joint, groups[i], groupings[i].size)
-        places, known = pd.factorize(np.r_[0, joint])
-        return searched.means(places[1:], len(known), MIN_GROUP_ROWS)[1]
+        indices, known = pd.factorize(np.r_[0, joint])
+        return searched.means(indices[1:], len(known), MIN_GROUP_ROWS)[1]
 
     singles = [means((i,)) for i in range(len(groupings))]
     design = np.stack([np.ones_like(searched.summaries, float), *singles])
@@ -127,7 +127,7 @@ def best_combinations(
         grown = {tuple(sorted((*members, i))) for members in best for i in range(len(groupings))}
         untried = [m for m in sorted(grown) if len(m) <= MAX_COMBINED and is_allowed(m)]
     chosen = _forward_selection(np.concatenate(residuals, axis=1), target)
-    return [[groupings[i] for i in tried[place]] for place in chosen]
+    return [[groupings[i] for i in tried[index]] for index in chosen]
 
 
 def _z_scores(candidates: np.ndarray, target: np.ndarray) -> np.ndarray:

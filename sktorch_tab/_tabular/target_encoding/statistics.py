@@ -54,21 +54,21 @@ class Statistics:
         A group of one row is not stored, since it would reveal that row. Likewise, a training row
         gets no encoding from a single other row, so that training looks like prediction.
         """
-        places, known = pd.factorize(np.r_[0, joint_groups(keys, read)], sort=True)
-        places = places[1:]
+        indices, known = pd.factorize(np.r_[0, joint_groups(keys, read)], sort=True)
+        indices = indices[1:]
         distinct = options.distinct
         found = []
         if len(keys) == 1 and keys[0].edges is None:
-            found.append((COUNT, *_log_counts(places, len(known), distinct)))
+            found.append((COUNT, *_log_counts(indices, len(known), distinct)))
         if cross_fitting:
             name = {1: "target mean", 2: "pair means"}.get(len(keys), "combination means")
-            means = cross_fitting.means(places, len(known), MIN_GROUP_ROWS, distinct)
+            means = cross_fitting.means(indices, len(known), MIN_GROUP_ROWS, distinct)
             for summary, table, out_of_fold in zip(cross_fitting.summaries, *means, strict=True):
                 products = (summary[distinct] - summary[distinct].mean()) * out_of_fold[distinct]
                 if products.sum() > MIN_Z * np.linalg.norm(products):
                     found.append((name, table, out_of_fold))
         n_bins = min(options.n_bins, MAX_BINS) if len(found) <= 2 else 0
-        is_kept = np.bincount(places[distinct], minlength=len(known)) >= MIN_GROUP_ROWS
+        is_kept = np.bincount(indices[distinct], minlength=len(known)) >= MIN_GROUP_ROWS
         is_kept |= known == 0
         names, tables, series, knots = [], [], [], []
         for name, table, values in found:
@@ -99,16 +99,16 @@ class Statistics:
         joint = joint_groups(self.keys, read)
         if len(self.keys) == 1 and len(self.known) >= self.keys[0].size:
             return joint  # Every group is in the table, so no search is needed.
-        places = self.known.searchsorted(joint, side="right") - 1
-        return places * (self.known[places] == joint)
+        indices = self.known.searchsorted(joint, side="right") - 1
+        return indices * (self.known[indices] == joint)
 
     def onnx_encode(self, graph: Graph, read: dict[int, str]) -> list[str]:
         """Return what `encode` gives, each of shape (rows, 1)."""
         joint, *others = (key.to_onnx(graph, read[key.column_index]) for key in self.keys)
         for key, groups in zip(self.keys[1:], others, strict=True):
             joint = graph("Add", graph("Mul", joint, key.size), groups)
-        places = graph.look_up(joint, self.known.astype(np.int64), range(len(self.known)), 0)
-        return [graph("Gather", numbers, places) for numbers in self.table]
+        indices = graph.look_up(joint, self.known.astype(np.int64), range(len(self.known)), 0)
+        return [graph("Gather", numbers, indices) for numbers in self.table]
 
 
 def _log_counts(

@@ -80,7 +80,7 @@ class EndOfSchedule(Callback):
     """Stop at the end of a stretched schedule. It must follow the callbacks that use the epoch."""
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        if net.progress > 0.98:
+        if net.progress > 0.98:  # Too little is left for another epoch.
             raise StopTraining
 
 
