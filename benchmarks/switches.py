@@ -55,7 +55,6 @@ SWITCHES = {
     "weight average": [{"average_weights": False}],
     "second sub-model": [normal_effort(sub_models=EFFORTS["normal"].sub_models[:1])],
     "whitening": [setting("_tabular.sub_models.MAX_WHITENED", 0)],
-    "minimum linear weight": [setting("_tabular.sub_models.MIN_LINEAR_WEIGHT", 0)],
     "disagreement": [returning("_training.inference._disagreement", np.ones(1))],
     "calibration slope": [returning("_heads.means.MeanHead._best_slopes", np.ones(1))],
     "ceiling": [setting("_heads.means.LogLinkHead.capped", lambda head, targets: head)],

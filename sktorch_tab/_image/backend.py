@@ -151,7 +151,7 @@ class ImageBackend(Backend):
         return _validated(plain, held_out)[0] if is_watched else rival
 
     def _with_gains(self, run: TrainingRun) -> TrainingRun:
-        """Set the gains, which are factors on how fast weights learn, if the optimizer is "auto"."""
+        """Set the gains, or factors on how fast weights learn, if the optimizer is "auto"."""
         params = self.params
         if not is_auto(params.optimizer):
             return run

@@ -100,7 +100,10 @@ class _Ridge:
         self.sums = self._sums(self.baseline.expand(-1, -1, len(positions)))
 
     def best_penalty(self, held_out: EncodedRows) -> float:
-        """Return the penalty whose first step best fits the held-out rows' gradients."""
+        """Return the largest penalty whose first step fits the held-out gradients about best.
+
+        "About" is within one unit of log-likelihood.
+        """
         samples = [
             self._sample(held_out, self._subsampled(part.positions)) for part in held_out.parts
         ]
@@ -117,7 +120,10 @@ class _Ridge:
                 for slopes, sample, own in each
             )
 
-        return min(PENALTIES, key=error)
+        errors = {penalty: error(penalty) for penalty in PENALTIES}
+        # A rare category has too few held-out rows to show that it needs a penalty.
+        limit = min(errors.values()) * (1 + 2 / held_out.sample_weights.n_rows)
+        return max(penalty for penalty in PENALTIES if errors[penalty] <= limit)
 
     def first_step(self, penalty: float, n_members: int | None = None) -> Tensor:
         """Return the least-squares fit to the loss's negative gradient at the baseline."""

@@ -30,9 +30,6 @@ ROWS_PER_WHITENED = 10
 # The ridge regression is solved if there are at most this many features or rows.
 MAX_SOLVED = 1000
 MAX_SOLVED_FEATURES = 4000
-# A held-out row is predicted by one member of each network, which is noisier than all members
-# together. That makes the linear model look better than it is, so it counts from this weight on.
-MIN_LINEAR_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -113,7 +110,7 @@ def train_mixture(
         alone.module_.eval().sub_models[0].copy_from(module)
         outputs = solved[index].T.numpy()
 
-    mixer = Mixer(run.held_out, run.head.n_outputs, solved, effort.min_weight, MIN_LINEAR_WEIGHT)
+    mixer = Mixer(run.held_out, run.head.n_outputs, solved, effort.min_weight)
     trained = run.train(net, mixer)
     if has_linear:
         alone.history = net.history

@@ -36,8 +36,7 @@ class Mixer:
         n_rows * loss(exp(s) * sum(w[k] * outputs[k])) - PRIOR * sum(log(w[k])) + s**2
 
     `fixed` has the held-out outputs of the sub-models that were solved in closed form, by their
-    index. They get no weight unless they earn `min_fixed_weight` together. A trained sub-model's
-    weight is too low if it is under `min_weight` times the mean weight.
+    index. A sub-model's weight is too low if it is under `min_weight` times the mean one.
     """
 
     def __init__(
@@ -46,11 +45,9 @@ class Mixer:
         n_outputs: int,
         fixed: dict[int, Tensor],
         min_weight: float = 0.0,
-        min_fixed_weight: float = 0.0,
     ) -> None:
-        self.fixed = fixed
+        self.fixed = dict(fixed)
         self.min_weight = min_weight
-        self.min_fixed_weight = min_fixed_weight
         self.n_rows = held_out.sample_weights.n_rows
         n_sampled = max(SAMPLE_VALUES // n_outputs, MIN_SAMPLE_ROWS)
         self.rows = np.sort(np.random.default_rng(0).permutation(len(held_out))[:n_sampled])
@@ -64,16 +61,13 @@ class Mixer:
     def update(self, head: Any, trained: dict[int, Tensor], may_drop: bool) -> None:
         """Set `weights`, given the trained sub-models' outputs. It omits those that are dropped."""
         weights = self.best_weights(head, trained | self.fixed)
-        if 0 < sum(weights[index] for index in self.fixed) < self.min_fixed_weight:
-            weights = self.best_weights(head, trained)
-            if may_drop:
-                self.fixed = {}
         highest = max(weights[index] for index in trained)
-        for index in trained:
+        for index in [*trained, *self.fixed]:
             is_low = weights[index] < self.min_weight / len(weights)
             self.low_epochs[index] = self.low_epochs[index] + 1 if is_low else 0
             if may_drop and self.low_epochs[index] >= DROP_PATIENCE and weights[index] != highest:
                 del weights[index]
+                self.fixed.pop(index, None)
         total = sum(weights.values())
         self.weights = {index: weight / total for index, weight in weights.items()}
 
