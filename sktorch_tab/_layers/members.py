@@ -305,7 +305,7 @@ class Blend(MemberModule):
     are not learnt by gradient descent, but set from the held-out outputs by a `Mixer`.
     """
 
-    shares: Tensor
+    mixing_weights: Tensor
 
     def __init__(self, networks: Iterable[MemberModule]) -> None:
         super().__init__()
