@@ -136,8 +136,8 @@ class TabularModel(Model):
     ) -> tuple[Values, Values]:
         margins: Values = 0.0
         for index, margin in self.extrapolation_margins.items():
-            if excess := self.encoder.column_encoders[index].onnx_excess(graph, values[index]):
-                margins += margin * Term(graph, excess)
+            column = self.encoder.column_encoders[index]
+            margins += margin * column.excess(Term(graph, values[index]))
         variances: Values = np.zeros_like(outputs)
         for index, deviations in self.unknown_deviations.items():
             is_categorical = bool(self.encoder.column_encoders[index].known_categories())

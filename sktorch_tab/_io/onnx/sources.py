@@ -33,7 +33,7 @@ _UNSEEN = "\x03unseen"
 # Undecodable bytes leave lone surrogates in a string. ONNX holds UTF-8, which cannot encode them.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # The sequences of transformers that a branch of the ColumnTransformer may have.
-_BRANCHES = (
+_BRANCHES: tuple[list[type], ...] = (
     [],
     [Log10Scaler],
     [ColorNormalizer],

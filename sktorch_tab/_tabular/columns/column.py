@@ -206,11 +206,6 @@ class Column(ABC):
         """Add `encode` to the graph, by tracing it. Override this unless it is plain arithmetic."""
         return [term.name for term in self.encode(Term(graph, values))]
 
-    def onnx_excess(self, graph: Graph, values: str) -> str | float:
-        """Add `excess` to the graph, by tracing it."""
-        excess = self.excess(Term(graph, values))
-        return excess.name if isinstance(excess, Term) else float(excess)
-
 
 def register_kinds(*kinds: type[Column]) -> None:
     """Offer raw columns to these kinds, before those registered earlier, and let them be saved."""
