@@ -10,6 +10,7 @@ import pytest
 import torch
 from helpers import (
     classifier,
+    default_classifier,
     every_classifier,
     every_estimator,
     image_classifier,
@@ -196,7 +197,9 @@ def test_an_interrupted_fit_leaves_nothing(make, error):
 
 
 @pytest.mark.slow
-@every_estimator
+@pytest.mark.parametrize(
+    "make", [classifier, regressor, default_classifier, sequence_classifier, image_classifier]
+)
 def test_a_pickle_holds_no_rows(make):
     sizes = []
     for n_rows in (16_000, 32_000):

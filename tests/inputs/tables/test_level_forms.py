@@ -1,7 +1,5 @@
 """The same level in another form, and the ranks of ordered levels."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +8,7 @@ from helpers import regressor
 from numpy.testing import assert_array_equal
 
 from sktorch_tab import RareLevelLumper, TabularRegressor, load, make_tabular_pipeline, save
+from sktorch_tab._io.legacy import format2
 
 THIRDS = np.array([1 / 3, 0.1, 2.5])
 
@@ -70,10 +69,8 @@ def test_a_dropped_level_stays_apart_from_its_lookalike():
 
 
 def test_an_older_model_matches_as_it_did():
-    reading = replace(
-        fitted(["a", "b"])._encoder.column_encoders[0], levels=["a", "b'c'"], exact=None
-    )
-    assert reading.read(pd.Series(["a", "A", b"a", b"c"])).tolist() == [1, 0, 0, 2]
+    column = format2.build("levels column", position=0, name="c", levels=["a", "b'c'"], exact=None)
+    assert column.read(pd.Series(["a", "A", b"a", b"c"])).tolist() == [1, 0, 0, 2]
 
 
 LUMPED = frame_of(["Red", "Blue", "02134"] * 40 + ["blue"])
