@@ -105,9 +105,11 @@ def test_mlflow(tmp_path):
 
 
 @every_estimator
-@pytest.mark.filterwarnings("ignore:The model is the fixed kernels alone")
 def test_resolved_params_shows_every_auto(make):
-    model = type(make())(max_epochs=2).fit(*two_classes(make))
+    model = type(make())(max_epochs=2)
+    if hasattr(model, "architecture"):  # The kernels alone have no batches.
+        model.set_params(architecture="both")
+    model.fit(*two_classes(make))
     autos = {name for name, value in model.get_params().items() if value == "auto"}
     assert autos <= model.resolved_params_.keys()
     assert "auto" not in model.resolved_params_.values()
