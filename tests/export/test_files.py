@@ -12,7 +12,17 @@ import pytest
 import skops.io
 import torch
 from category_encoders import CountEncoder
-from helpers import ROOT, Spy, classifier, every_estimator, mixed_frame, regressor, two_classes
+from helpers import (
+    ROOT,
+    Spy,
+    classifier,
+    default_classifier,
+    image_classifier,
+    mixed_frame,
+    regressor,
+    sequence_classifier,
+    two_classes,
+)
 from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -138,7 +148,9 @@ def test_a_search_gives_its_best_estimator(path):
 
 
 @pytest.mark.slow
-@every_estimator
+@pytest.mark.parametrize(
+    "make", [classifier, regressor, default_classifier, sequence_classifier, image_classifier]
+)
 def test_the_size_does_not_follow_the_rows(make, path):
     sizes = []
     for n_rows in (4000, 16_000):
