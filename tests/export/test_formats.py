@@ -126,7 +126,7 @@ def change(monkeypatch, module, name, value):
 def test_no_tuning_constant_moves_a_stored_model(monkeypatch):
     """All are changed at once, which is quick. If that shows, each in turn finds the culprit."""
     constants = list(tuning_constants())
-    assert {"MAX_ONE_HOT", "RAMP_HEIGHT", "CYCLES", "KERNEL_SIZE"} <= {c[1] for c in constants}
+    assert {"MAX_ONE_HOT", "RAMP_HEIGHT", "CYCLES", "LSTM_STEPS"} <= {c[1] for c in constants}
     try:
         with monkeypatch.context() as patch:
             for constant in constants:
