@@ -64,16 +64,16 @@ def check_prepared(module, inputs, members=ALL, n_rows=N_ROWS):
 @pytest.mark.parametrize("n_rows", [10, N_ROWS], ids=["vectors multiplied", "vectors looked up"])
 @pytest.mark.parametrize("members", [ALL, slice(2, 3)])
 @pytest.mark.parametrize("sub_model", RECIPES)
-def test_a_prepared_recipe_gives_the_plain_outputs(recipe, members, n_rows):
-    module = shaken(EmbeddingMLP(**USUAL | RECIPES[recipe], seed=0), rows())
+def test_a_prepared_recipe_gives_the_plain_outputs(sub_model, members, n_rows):
+    module = shaken(EmbeddingMLP(**USUAL | RECIPES[sub_model], seed=0), rows())
     check_prepared(module, rows(), members, n_rows)
 
 
 @pytest.mark.parametrize("sub_model", [name for name in RECIPES if name != "linear"])
-def test_skipping_zeros_gives_the_plain_outputs(recipe, monkeypatch):
+def test_skipping_zeros_gives_the_plain_outputs(sub_model, monkeypatch):
     calls, skip = [], SumTable._without_zeros
     monkeypatch.setattr(SumTable, "_without_zeros", lambda *args: calls.append(1) or skip(*args))
-    module = shaken(EmbeddingMLP(**USUAL | RECIPES[recipe], seed=0), rows())
+    module = shaken(EmbeddingMLP(**USUAL | RECIPES[sub_model], seed=0), rows())
     check_prepared(module, rows(share_at_lowest=0.9))
     assert calls
 
